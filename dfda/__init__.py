@@ -1,0 +1,1 @@
+"""Distributed functional data analysis."""

@@ -1,0 +1,1 @@
+"""Labelled curves: xarray objects in, plain row blocks out, and labels restored on results."""

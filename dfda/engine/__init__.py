@@ -1,0 +1,1 @@
+"""Where blocks live and run: threads or a cluster, memory, stores and progress. It knows no model."""

@@ -1,0 +1,1 @@
+"""Estimators that join curves, engine and numerics, and their saved format."""
