@@ -18,6 +18,7 @@ Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 CUT_ATTRIBUTE = "dfda_cut"  # on the positions: what it takes to turn them back into stamps
 OFFSET_COORDINATE = "applied_utc_offset"
+UNNAMED = "unnamed_values"  # stands for the name of a DataArray inside a Dataset
 LONG_NAMES = {"hour": "hours since midnight", "day_of_year": "day of the year", "month": "month of the year"}
 
 
@@ -63,7 +64,7 @@ def on_dataset(data: Data, change: Callable[[xr.Dataset], xr.Dataset]) -> Data:
         return change(data)
     if not isinstance(data, xr.DataArray):
         raise TypeError(f"Expected a DataArray or a Dataset; got {type(data).__name__}. Tables go through from_table.")
-    return change(data.to_dataset(name="<values>"))["<values>"].rename(data.name)
+    return change(data.to_dataset(name=UNNAMED))[UNNAMED].rename(data.name)
 
 
 def rebuilt(like: xr.Dataset, variables: dict[Hashable, xr.Variable], coords: dict[Any, Any]) -> xr.Dataset:

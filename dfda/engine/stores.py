@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -60,6 +61,7 @@ def publish(
     """
     store = keys.as_store(path, storage_options)
     earlier = _replaceable_record(store, str(path), kind, overwrite)
+    earlier_root = earlier and keys.read_json(store, NODE)
     folder_is_new = isinstance(store, LocalStore) and not store.root.exists()
     generation = f"generation-{uuid.uuid4().hex[:12]}"
     old_members = (earlier or {}).get("members", [])
@@ -74,7 +76,7 @@ def publish(
         _write_record(store, record := {**record, "files": len(written), "members": old_members})
     except BaseException:
         with suppress(Exception):  # the first error is the one to report
-            _abandon(store, generation, earlier, folder_is_new)
+            _abandon(store, generation, earlier_root, folder_is_new)
         raise
     names = keys.top_level_names(store)
     # Generations go first: their absence is what tells open readers that the content was replaced.
@@ -176,7 +178,8 @@ def _read_record(store: Store, shown: str) -> Record | None:
 
 
 def _write_record(store: Store, record: Record) -> None:
-    keys.write_json(store, NODE, {"zarr_format": 3, "node_type": "group", "attributes": {"dfda": record}})
+    attributes = {**record.get("attributes", {}), "dfda": record}
+    keys.write_json(store, NODE, {"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
 def _replaceable_record(store: Store, shown: str, kind: str, overwrite: bool) -> Record | None:
@@ -198,15 +201,15 @@ def _is_writing(store: Store, generation: str) -> bool:
     return (_read_record(store, str(store)) or {}).get("writing") == generation
 
 
-def _abandon(store: Store, generation: str, earlier: Record | None, folder_is_new: bool) -> None:
+def _abandon(store: Store, generation: str, earlier_root: Any, folder_is_new: bool) -> None:
     record = _read_record(store, str(store)) or {}
     if record.get("current") == generation:  # interrupted just after the switch
         return
     keys.delete_folder(store, generation)
     if record.get("writing") != generation:
         return
-    if earlier is not None:
-        _write_record(store, earlier)
+    if earlier_root is not None:
+        keys.write_json(store, NODE, earlier_root)
     elif keys.top_level_names(store) == {NODE}:  # tasks still running may have written again
         keys.delete_key(store, NODE)
         if folder_is_new and isinstance(store, LocalStore):
@@ -225,6 +228,9 @@ def _move_to_root(store: Store, record: Record, written: list[str]) -> None:
     for is_metadata in (False, True):
         batch = [key for key in written if key != NODE and key.endswith(NODE) == is_metadata]
         keys.copy_keys(store, {f"{generation}/{key}": key for key in batch})
-    _write_record(store, {**record, "at_root": True})
+    attributes = keys.read_json(store, f"{generation}/{NODE}").get("attributes", {})
+    _write_record(store, {**record, "at_root": True, "attributes": attributes})
     for member in members:
         keys.delete_folder(store, f"{generation}/{member}")
+    with warnings.catch_warnings(action="ignore"):  # not yet in the Zarr 3 specification, but xarray asks for it
+        zarr.consolidate_metadata(store)
