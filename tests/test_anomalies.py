@@ -76,6 +76,7 @@ def test_curves_with_their_own_hours_scalars_and_static_variables():
     np.testing.assert_allclose(uncut(result.t)[:, :1460], -1)
     np.testing.assert_allclose(result.high[:, :365], -1)
     assert result.elevation.values.tolist() == [5, 6]
+    xr.testing.assert_equal(Anomalies(window=1).fit(days).transform(days.isel(day=9)), result.isel(day=9))
 
 
 def test_the_fitted_state_is_one_dataset(tmp_path):

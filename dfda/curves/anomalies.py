@@ -45,6 +45,8 @@ class Anomalies(BaseEstimator):
     >>> forecast = anomalies.inverse_transform(model.predict(anomalies.transform(test)))  # doctest: +SKIP
     """
 
+    climatology_: xr.Dataset
+
     def __init__(self, dim: str | None = None, window: int = 31) -> None:
         self.dim = dim
         self.window = window
@@ -66,7 +68,8 @@ class Anomalies(BaseEstimator):
             raise ValueError("X has no numeric variable that changes with time.")
         dims = {dim for mean in means.values() for dim in mean.dims}
         labels = {dim: dataset[dim].variable for dim in dims if dim in dataset.indexes}
-        climatology = xr.Dataset(means, {**labels, **bins.coords}, bins.attrs)
+        static = [name for name in dataset.data_vars if name not in means]
+        climatology = xr.Dataset(means, {**labels, **bins.coords}, {**bins.attrs, "static": static})
         self.climatology_ = climatology.compute() if climatology.nbytes <= LARGEST_IN_MEMORY else climatology
         return self
 
@@ -90,6 +93,8 @@ class Anomalies(BaseEstimator):
             bins.check(moments)
             shifted = {}
             for name in _dated(dataset, moments):
+                if name in self.climatology_.attrs["static"]:  # with one date, dimensions cannot tell
+                    continue
                 values = dataset[name]
                 means = self._means_of(X.name if isinstance(X, xr.DataArray) else name, values)
                 index = bins.index(moments.ticks_for(values.dims), moments.calendar, by_clock=CLOCK in means.dims)
@@ -116,7 +121,7 @@ def _dated(dataset: xr.Dataset, moments: Moments) -> list[Hashable]:
     dims = set(moments.starts.dims)
     bounds = {name for dim in dataset.dims for name in bounds_of(dataset, dim)}
     dated = [name for name, each in dataset.data_vars.items() if dims <= set(each.dims) and each.dtype.kind in "iuf"]
-    return [name for name in dated if name not in bounds and (dims or dataset[name].ndim or len(dataset) == 1)]
+    return [name for name in dated if name not in bounds]
 
 
 def _rows(means: xr.DataArray, values: xr.DataArray, dim: Hashable) -> xr.Variable:
@@ -135,7 +140,8 @@ def _rows(means: xr.DataArray, values: xr.DataArray, dim: Hashable) -> xr.Variab
 
 def _add(values: xr.DataArray, means: xr.DataArray, index: xr.Variable, sign: int) -> xr.Variable:
     """Add `sign` times the mean in each value's bin, block by block."""
-    table, binned = means.variable, [dim for dim in (SEASON, CLOCK) if dim in means.dims]
+    table = means.variable
+    binned: list[Hashable] = [dim for dim in (SEASON, CLOCK) if dim in means.dims]
     for dim in [dim for dim in means.dims if dim not in binned]:
         rows = _rows(means, values, dim)
         if rows.dims in ((), (dim,)):

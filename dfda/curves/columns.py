@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 
@@ -54,7 +56,9 @@ def _plain(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) or pd.api.types.infer_dtype(column) == "boolean":
         return column.astype(float if column.hasnans else getattr(column.dtype, "numpy_dtype", float))
     codes, words = pd.factorize(column)
-    words = np.array([str(word).strip() or np.nan for word in words] + [np.nan], dtype=object)
+    words = np.array(
+        [unicodedata.normalize("NFC", str(word)).strip() or np.nan for word in words] + [np.nan], dtype=object
+    )
     return pd.Series(words[codes], column.index, dtype=object, name=column.name)
 
 

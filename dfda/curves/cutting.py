@@ -154,7 +154,7 @@ def _new_coordinates(placement: Placement, series: xr.Variable, time: str, hours
     if positions.ndim == 1:
         positions = xr.Variable(name, positions.values if (positions % 1).any() else positions.values.astype(int))
     recipe = {key: getattr(periods, key) for key in ("into", "first", "clock", "anchor", "phase")}
-    note = {"time": time, "periods": recipe, "utc_offset": None if hours.ndim else hours.item()}
+    note = {"time": time, "periods": recipe, "utc_offset": None if hours.ndim else float(hours.values)}
     # No `units`: xarray would decode hours and days into timedeltas when a store is opened.
     positions.attrs = {"long_name": LONG_NAMES[name], CUT_ATTRIBUTE: json.dumps(note)}
     labels = periods.calendar.stamps(periods.starts(placement.numbers))

@@ -69,7 +69,8 @@ def gather(
     series
         Which layer of `table` applies, along other dimensions. A scalar 0 when there is one layer.
     """
-    variable = variable.set_dims({**series.sizes, **variable.sizes}) if series.ndim else variable
+    if lacking := {name: size for name, size in series.sizes.items() if name not in variable.dims}:
+        variable = variable.set_dims({**lacking, **variable.sizes})
     variable = variable.transpose(..., dim)
     others = variable.dims[:-1]
     layers = series.set_dims(others).values

@@ -120,7 +120,8 @@ def _advance(ticks: np.ndarray, calendar: Calendar, lead: Lead) -> np.ndarray:
 def _kind(calendar: Calendar | None) -> str:
     if calendar is None:
         return "numbers"
-    return "durations" if calendar.is_duration else f"{calendar.name} dates"
+    name = calendar.name.replace("proleptic_gregorian", "standard")  # their ticks are the same instants
+    return "durations" if calendar.is_duration else f"{name} dates"
 
 
 def _read_labels(data: xr.DataArray | xr.Dataset, dim: str, role: str) -> tuple[Calendar | None, np.ndarray]:

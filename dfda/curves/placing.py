@@ -108,7 +108,7 @@ def _slots(
         phase[series % phase.size] = phases
         return slots, periods.begin + phase[:, None] + np.arange(0, periods.length, step)
     grid, slots = np.unique(offsets, return_inverse=True)
-    if is_shared(slots, np.count_nonzero(np.diff(curves)) + 1, grid.size):
+    if is_shared(slots, int(np.count_nonzero(np.diff(curves))) + 1, grid.size):
         return slots, grid[None]
     return ranks(curves), None
 

@@ -60,7 +60,7 @@ def from_ragged(data: xr.Dataset, position: str | None = None) -> xr.Dataset:
             raise ValueError(f"{stations.descriptor!r} has missing values. Drop those entries of {dim!r} first.")
         data = data.isel({stations.curve_dim: xr.Variable(dim, stations.owners)}, missing_dims="ignore")
 
-    positions = {
+    positions: dict[Hashable, list[Hashable]] = {
         dim: [position] if position and dim in data[position].dims else _positions(data, dim) for dim in raggeds
     }
     main = max(raggeds, key=lambda dim: (position in positions[dim], bool(positions[dim]), raggeds[dim].owners.size))

@@ -50,7 +50,7 @@ def to_whole_curves(
         )
     limit = max(budget.task_bytes // itemsize, 1)
     data = _as_dask(variable, budget.task_bytes)
-    source = data.chunksize
+    source = tuple(map(int, data.chunksize))
     curves = tuple(size if is_whole else chunk for size, chunk, is_whole in zip(shape, source, whole, strict=True))
     stored = _resized(curves, shape, whole, min(limit, STORED_CHUNK_BYTES // itemsize))
     # A stored chunk needs every source chunk that it touches to be in memory at once.
@@ -59,7 +59,7 @@ def to_whole_curves(
         data = _through_disk(data, _grown(source, shape, whole, limit), task, scratch)
     else:
         data = data.rechunk(stored)
-    return variable.copy(deep=False, data=data), stored
+    return xr.Variable(variable.dims, data, variable.attrs, variable.encoding), stored
 
 
 def _as_dask(variable: xr.Variable, task_bytes: int) -> da.Array:
@@ -96,5 +96,5 @@ def _through_disk(data: da.Array, read: Shape, task: Shape, scratch: zarr.Group)
     # Two tasks must never write one piece.
     read = tuple(r if r == size else r // p * p for r, p, size in zip(read, pieces, data.shape, strict=True))
     staged = scratch.create_array(uuid.uuid4().hex, shape=data.shape, chunks=pieces, dtype=data.dtype, compressors=None)
-    da.store(data.rechunk(read), staged, lock=False)
+    data.rechunk(read).store(staged, lock=False)
     return da.from_zarr(staged, chunks=normalize_chunks(task, data.shape), name=f"dfda_restage-{uuid.uuid4().hex}")

@@ -62,8 +62,10 @@ def write_curves(
     array = (UNNAMED if data.name is None else data.name) if isinstance(data, xr.DataArray) else None
     dataset = data.to_dataset(name=array) if isinstance(data, xr.DataArray) else data
     dims = _domain_dims(dataset, domain)
-    if not dataset.data_vars or not all(each.size for each in dataset.data_vars.values()):
+    if not any(each.size for each in dataset.data_vars.values() if set(dims) & set(each.dims)):
         raise ValueError(f"There are no curves to write: the sizes are {dict(dataset.sizes)}.")
+    if compound := [name for name, variable in dataset.variables.items() if variable.dtype.names]:
+        raise ValueError(f"Zarr 3 has no compound types. Remove them with drop_vars({compound}).")
     indexes = {dim: dataset.indexes[dim] for dim in dataset.dims if dim in dataset.indexes}
     stacked = {dim: list(index.names) for dim, index in indexes.items() if isinstance(index, pd.MultiIndex)}
     dataset = dataset.reset_index(list(stacked))

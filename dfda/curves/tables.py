@@ -139,7 +139,7 @@ def _sample_axes(table: pd.DataFrame, samples: list[str]) -> _Axes:
 
 def _point_axes(table: pd.DataFrame, points: list[str], curves: np.ndarray) -> _Axes:
     grid = _crossed(table, points)
-    n_curves, n_positions = np.count_nonzero(np.bincount(curves)), math.prod(grid.sizes.values())
+    n_curves, n_positions = int(np.count_nonzero(np.bincount(curves))), math.prod(grid.sizes.values())
     if all(is_shared(codes, n_curves, n_positions) for codes in grid.codes):
         return grid
     slots = ranks(curves, grid.flat(len(table)))

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dfda.datasets.variables import ATTRIBUTES, LATITUDE, LONGITUDE
 
@@ -112,7 +113,8 @@ def _disturbance(seed: int, stream: int, places: np.ndarray, days: np.ndarray, i
 
     def lasting(numbers: np.ndarray) -> np.ndarray:
         shocks = _noise(seed, stream, numbers[:, None], np.arange(days[0] - MEMORY_DAYS + 1, days[-1] + 1))
-        return sum(0.71 * 0.71**age * shocks[:, MEMORY_DAYS - 1 - age :][:, : days.size] for age in range(MEMORY_DAYS))
+        ages = np.arange(MEMORY_DAYS, dtype=np.float32)[::-1]
+        return np.einsum("pda,a->pd", sliding_window_view(shocks, MEMORY_DAYS, axis=1), 0.71 * 0.71**ages)
 
     local = lasting(places[:, 0])
     if not is_field:
