@@ -99,6 +99,11 @@ def test_offsets_are_matched_by_label_and_only_whole_days_stay():
         cut(stations(), "time", "day", utc_offset=offset[:2])
 
 
+def test_stamps_with_a_time_zone_are_read_in_utc():
+    zoned = series().assign_coords(time=pd.date_range("2000-12-31 18:00", periods=72, freq="h", tz="America/Chicago"))
+    xr.testing.assert_equal(cut(zoned, "time", "day"), cut(series(), "time", "day"))
+
+
 def test_other_variables():
     data = stations().to_dataset().assign(elevation=("station", [1, 2, 3]), flag=("time", np.ones(96, "i1")))
     data = data.assign(limits=data.time.expand_dims(bnds=2, axis=1)).assign_coords(run=data.time.dt.day, hour=data.time)

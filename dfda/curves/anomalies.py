@@ -16,7 +16,7 @@ from dfda.curves.cutting import UNNAMED, Data, bounds_of, on_dataset
 from dfda.curves.gathering import as_slice, links, merge_dims
 from dfda.curves.moments import Moments
 
-LARGEST_IN_MEMORY = 256 * 2**20  # bytes; a larger climatology of Dask data stays lazy
+LARGEST_IN_MEMORY = 256 * 2**20  # bytes; a larger climatology of Dask data stays in chunks, on the workers
 
 
 class Anomalies(BaseEstimator):
@@ -70,7 +70,7 @@ class Anomalies(BaseEstimator):
         labels = {dim: dataset[dim].variable for dim in dims if dim in dataset.indexes}
         static = [name for name in dataset.data_vars if name not in means]
         climatology = xr.Dataset(means, {**labels, **bins.coords}, {**bins.attrs, "static": static})
-        self.climatology_ = climatology.compute() if climatology.nbytes <= LARGEST_IN_MEMORY else climatology
+        self.climatology_ = climatology.compute() if climatology.nbytes <= LARGEST_IN_MEMORY else climatology.persist()
         return self
 
     def transform(self, X: Data) -> Data:

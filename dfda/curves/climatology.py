@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from dask.array.core import normalize_chunks
 from scipy.ndimage import uniform_filter1d
 
 from dfda.curves.calendars import DAY, HOUR, NO_TIME, Calendar
@@ -96,17 +96,27 @@ def fit_means(variable: xr.Variable, moments: Moments, bins: Bins, window: int) 
 
     grouped = gather(merge_dims(variable, pooled, "<time>"), "<time>", table, series, ("<bin>", "<repeat>"))
     dtype = np.promote_types(variable.dtype, np.float32)
-    sums, counts = grouped.sum("<repeat>", skipna=True, dtype=np.float64), grouped.notnull().sum("<repeat>", dtype="i4")
+    totals = xr.apply_ufunc(
+        _sum_and_count,
+        grouped,
+        input_core_dims=[["<repeat>"]],
+        output_core_dims=[["<total>"]],
+        dask="parallelized",
+        output_dtypes=[float],
+        dask_gufunc_kwargs={"output_sizes": {"<total>": 2}},
+    )
     shape = (bins.n_seasons, bins.clocks.size if by_clock else 1)
-    if sums.chunks is not None:
-        limit = max(1, int(2**22 / np.prod(shape)))  # curves in a block of about 32 MB
-        chunks = dict(zip(sums.dims, (*_leading_chunks(sums.shape[:-1], limit), -1), strict=True))
-        sums, counts = sums.chunk(chunks), counts.chunk(chunks)
+    if totals.chunks is not None:
+        # Smoothing needs whole years, and holds about ten copies of a block. Splitting evenly keeps blocks independent.
+        places, chunks = totals.dims[:-2], totals.data.chunksize[:-2]
+        pieces = math.ceil(math.prod(chunks) * math.prod(shape) / 2**20)
+        split = {places[0]: _split(totals.chunks[0], pieces)} if places else {}
+        totals = totals.chunk({**split, "<bin>": -1})
     means = xr.apply_ufunc(
         _smooth,
-        *(sums, counts),
+        totals,
         kwargs={"used": used, "shape": shape, "window": 1 if bins.n_seasons == 12 else window, "dtype": dtype},
-        input_core_dims=[["<bin>"], ["<bin>"]],
+        input_core_dims=[["<bin>", "<total>"]],
         output_core_dims=[[SEASON, CLOCK]],
         dask="parallelized",
         output_dtypes=[dtype],
@@ -116,19 +126,22 @@ def fit_means(variable: xr.Variable, moments: Moments, bins: Bins, window: int) 
     return means if by_clock else means.isel({CLOCK: 0})
 
 
-def _leading_chunks(shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
-    return normalize_chunks("auto", shape, limit=limit, dtype=np.uint8) if shape else ()
+def _split(chunks: tuple[int, ...], pieces: int) -> tuple[int, ...]:
+    return tuple(part.size for size in chunks for part in np.array_split(np.arange(size), min(pieces, size)))
 
 
-def _smooth(
-    sums: np.ndarray, counts: np.ndarray, used: np.ndarray, shape: tuple[int, int], window: int, dtype: np.dtype
-) -> np.ndarray:
+def _sum_and_count(repeats: np.ndarray) -> np.ndarray:
+    seen = ~np.isnan(repeats)
+    return np.stack([repeats.sum(axis=-1, where=seen, dtype=float), seen.sum(axis=-1)], axis=-1)
+
+
+def _smooth(totals: np.ndarray, used: np.ndarray, shape: tuple[int, int], window: int, dtype: np.dtype) -> np.ndarray:
     """Divide running sums by running counts round the year, and bridge the seasons that remain empty."""
-    if np.isinf(sums).any():
+    if np.isinf(totals).any():
         raise ValueError("The data holds infinities. Replace them with NaN, which means not observed.")
-    totals = np.zeros((2, *sums.shape[:-1], shape[0] * shape[1]))
-    totals[0][..., used], totals[1][..., used] = sums, counts
-    sums, counts = uniform_filter1d(totals.reshape(*totals.shape[:-1], *shape), window, axis=-2, mode="wrap")
+    year = np.zeros((2, *totals.shape[:-2], math.prod(shape)))
+    year[..., used] = np.moveaxis(totals, -1, 0)
+    sums, counts = uniform_filter1d(year.reshape(*year.shape[:-1], *shape), window, axis=-2, mode="wrap")
     seen = counts * window > 0.5
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=seen)
     lines, seen = np.moveaxis(means, -2, -1), np.moveaxis(seen, -2, -1)

@@ -97,7 +97,7 @@ def _cut(dataset: xr.Dataset, time: str, into: str, start: Any, utc_offset: Any,
     superseded = {name for name in coords if name in dataset.coords and dim in dataset[name].dims}
     dataset = dataset.drop_vars({time, *superseded, *bounds_of(dataset, dim)})
     if taken := {*coords, along} & ({*dataset.variables, *dataset.dims} - {dim}):
-        raise ValueError(f"cut needs the names {sorted(map(str, taken))}, which the data already uses. Rename those.")
+        raise ValueError(f"cut needs the names {sorted(map(str, taken))}, which the data already uses. Rename them.")
 
     variables = {}
     for name, variable in dataset.variables.items():
