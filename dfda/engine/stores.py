@@ -29,6 +29,10 @@ KILLED_ROOT_WRITE = re.compile(r"zarr\.[0-9a-f]{32}\.partial")
 Record = dict[str, Any]
 
 
+class HalfWritten(ValueError):
+    """The first write to a place has not finished."""
+
+
 @contextmanager
 def publish(
     path: Location,
@@ -111,7 +115,7 @@ def open_published(
             f"{path} has format version {record['format_version']}, and this dfda reads up to {version}. Upgrade dfda."
         )
     if "current" not in record:
-        raise ValueError(f"{path} is incomplete: it is half-written, by a write that was interrupted or still runs.")
+        raise HalfWritten(f"{path} is incomplete: it is half-written, by a write that was interrupted or still runs.")
     generation, at_root = record["current"], record.get("at_root", False)
     folders = [generation, *record["members"]] if at_root else [generation]
     found = sum(len(keys.keys_under(store, folder)) for folder in folders)

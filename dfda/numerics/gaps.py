@@ -1,0 +1,107 @@
+"""Conditional means for unobserved points, under a low-rank-plus-noise model of the curves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfda.numerics.arrays import pieces
+from dfda.records import Record
+
+MAX_RANK = 18
+EM_STEPS = 12
+NOISE_FLOOR = 1e-7  # of the mean variance; keeps every posterior well conditioned
+PIECE = 4096
+
+
+@dataclass
+class GapModel(Record):
+    """A curve is `offset + loadings @ z + e`, with z standard normal and e of variance `noise` at each point."""
+
+    offset: np.ndarray  # (points,)
+    loadings: np.ndarray  # (points, rank)
+    noise: float
+
+    def fill(self, curves: np.ndarray) -> np.ndarray:
+        """`curves` (rows, points) with each NaN replaced by its conditional mean."""
+        gaps = np.isnan(curves)
+        patterns, pattern_of = distinct_rows(gaps)
+        scores = self._scores(np.where(gaps, 0.0, curves - self.offset), self._covariances(patterns), pattern_of)
+        return np.where(gaps, self.offset + scores @ self.loadings.T, curves)
+
+    def _covariances(self, patterns: np.ndarray) -> np.ndarray:
+        """The posterior covariance of z for each pattern of gaps."""
+        rank = self.loadings.shape[1]
+        precision = np.tile(np.eye(rank).ravel(), (len(patterns), 1))
+        for points in pieces(len(self.loadings), PIECE):
+            precision += ~patterns[:, points] @ (_outer(self.loadings[points]) / self.noise)
+        return np.linalg.inv(precision.reshape(-1, rank, rank))
+
+    def _scores(self, centred: np.ndarray, covariances: np.ndarray, pattern_of: np.ndarray) -> np.ndarray:
+        scores = centred @ self.loadings / self.noise
+        for rows in pieces(len(scores), 256):
+            scores[rows] = (covariances[pattern_of[rows]] @ scores[rows, :, None])[..., 0]
+        return scores
+
+
+def fit_gap_model(curves: np.ndarray) -> GapModel:
+    """Fit centred `curves` (rows, points): in closed form if they are complete, otherwise by EM."""
+    gaps = np.isnan(curves)
+    known = np.where(gaps, 0.0, curves)
+    n_observed = max(gaps.size - np.count_nonzero(gaps), 1)
+    n_rows, n_points = curves.shape
+    # Sparse curves cannot pin down many components.
+    rank = max(int(min(MAX_RANK, n_observed / (4 * n_points), 0.75 * n_observed / max(n_rows, 1))), 1)
+    variance = float(np.vdot(known, known)) / n_observed or 1.0
+    model = _principal_model(known, rank, NOISE_FLOOR * variance)
+    if gaps.any():
+        patterns, pattern_of = distinct_rows(gaps)
+        for _ in range(EM_STEPS):
+            model = _improve(model, known, patterns, pattern_of, variance)
+    return model
+
+
+def distinct_rows(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of a Boolean matrix, and which of them each row is."""
+    # Sorting one 64-bit hash a row is many times faster than `np.unique(axis=0)`.
+    salt = np.random.default_rng(0).integers(2**63, size=mask.shape[1])
+    _, first, inverse = np.unique(np.einsum("ij,j->i", mask, salt), return_index=True, return_inverse=True)
+    return mask[first], inverse
+
+
+def _principal_model(curves: np.ndarray, rank: int, floor: float) -> GapModel:
+    n_rows, n_points = curves.shape
+    wide = n_points > n_rows
+    variances, vectors = np.linalg.eigh((curves @ curves.T if wide else curves.T @ curves) / max(n_rows, 1))
+    noise = max(variances[:-rank].sum() / max(n_points - rank, 1), floor)
+    variances, vectors = np.maximum(variances[-rank:], noise), vectors[:, -rank:]
+    if wide:
+        vectors = curves.T @ (vectors / np.sqrt(variances * n_rows))
+    return GapModel(np.zeros(n_points), vectors * np.sqrt(variances - noise), float(noise))
+
+
+def _improve(
+    model: GapModel, known: np.ndarray, patterns: np.ndarray, pattern_of: np.ndarray, variance: float
+) -> GapModel:
+    """One step of EM, parameter-expanded: plain EM crawls when the noise is small."""
+    seen = ~patterns[pattern_of]
+    covariances = model._covariances(patterns)
+    scores = model._scores(seen * (known - model.offset), covariances, pattern_of)
+    size = scores.shape[1] + 1
+    regressors = np.column_stack([scores, np.ones(len(scores))])
+    second = _outer(regressors).reshape(-1, size, size)
+    second[:, :-1, :-1] += covariances[pattern_of]
+    cross = known.T @ regressors
+    prior = np.eye(size) * model.noise * size / variance  # a point that few curves saw stays near the mean
+    fitted = np.empty_like(cross)
+    for points in pieces(len(cross), PIECE):
+        normal = (seen[:, points].T @ second.reshape(len(second), -1)).reshape(-1, size, size)
+        fitted[points] = np.linalg.solve(normal + prior, cross[points, :, None])[..., 0]
+    noise = (np.vdot(known, known) - np.vdot(fitted, cross)) / max(np.count_nonzero(seen), 1)
+    centre = scores.mean(axis=0)
+    spread = np.linalg.cholesky(second.mean(axis=0)[:-1, :-1] - np.outer(centre, centre))
+    loadings = fitted[:, :-1]
+    return GapModel(fitted[:, -1] + loadings @ centre, loadings @ spread, max(float(noise), NOISE_FLOOR * variance))
+
+
+def _outer(rows: np.ndarray) -> np.ndarray:
+    return (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)

@@ -1,0 +1,1 @@
+"""The stand-in for the part of CuPy that mirrors SciPy."""
