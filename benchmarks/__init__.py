@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy of dfda beside its peers. Run `python -m benchmarks --help`."""
