@@ -7,6 +7,7 @@ from sklearn.exceptions import NotFittedError
 from test_cutting import never, series
 
 from dfda.curves import anomalies as module
+from dfda.curves import climatology
 from dfda.curves.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
@@ -35,8 +36,9 @@ def test_only_the_training_years_make_the_climatology(calendar, year, into):
 @pytest.mark.parametrize("largest", [0, 2**30])
 def test_dask_gives_the_same_and_stays_lazy(monkeypatch, largest):
     monkeypatch.setattr(module, "LARGEST_IN_MEMORY", largest)
+    monkeypatch.setattr(climatology, "BLOCK_VALUES", 500)
     data = weather().where(np.random.default_rng(0).random((2, 4380)) > 0.3).T
-    anomalies = Anomalies().fit(data.chunk(time=1000, station=1))
+    anomalies = Anomalies().fit(data.chunk(time=100, station=1))
     with dask.config.set(scheduler=never):
         result = anomalies.transform(data.chunk(time=700))
     xr.testing.assert_allclose(result, Anomalies().fit_transform(data))

@@ -97,7 +97,9 @@ def holds_dates(variable: xr.DataArray | xr.Variable) -> bool:
 def read_times(variable: xr.DataArray | xr.Variable, name: Hashable) -> tuple[Calendar, np.ndarray]:
     """Return the calendar and the ticks of a coordinate. Stamps with a time zone are read in UTC."""
     if isinstance(variable.dtype, pd.DatetimeTZDtype):
-        values = pd.to_datetime(np.ravel(variable.values), utc=True).tz_convert(None).to_numpy().reshape(variable.shape)
+        values = (
+            pd.to_datetime(np.ravel(variable.to_numpy()), utc=True).tz_convert(None).to_numpy().reshape(variable.shape)
+        )
     else:
         values = np.asarray(variable.values)
     if values.dtype.kind in "mM":

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from scipy.ndimage import uniform_filter1d
 
 from dfda.curves.calendars import DAY, HOUR, NO_TIME, Calendar
-from dfda.curves.gathering import gather, index_table, merge_dims, ranks
+from dfda.curves.gathering import merge_dims
 from dfda.curves.moments import Moments
 
 SEASON, CLOCK = "season", "time_of_day"
+BLOCK_VALUES = 2**20  # binning and smoothing hold about ten float64 copies of a block
+MOST_STRETCHES = 365
 MOST_CLOCKS = 288  # every five minutes; finer or irregular stamps are binned by the hour
 
 
@@ -80,42 +84,19 @@ def fit_means(variable: xr.Variable, moments: Moments, bins: Bins, window: int) 
     """Return the mean of `variable` in each bin, over `window` days, lazily."""
     ticks = moments.ticks_for(variable.dims)
     by_clock = ticks is moments.ticks
-    # Stations with their own stamps still get their own means.
-    own = [dim for dim in ticks.dims if dim not in moments.time_dims]
     pooled = [dim for dim in moments.time_dims if dim in ticks.dims]
     if not pooled:
         raise ValueError("A climatology needs more than one date.")
-    ticks = ticks.transpose(*own, *pooled)
-    series = xr.Variable(own, np.arange(np.prod(ticks.shape[: len(own)], dtype=int)).reshape(ticks.shape[: len(own)]))
-    known = (ticks.values != NO_TIME).reshape(series.size, -1)
-    layers, sources = np.nonzero(known)
-    index = bins.index(ticks, moments.calendar, by_clock).values.reshape(known.shape)[known]
-    used, rows = np.unique(index, return_inverse=True)
-    slots = ranks(layers * used.size + rows)
-    table = index_table((layers, rows, slots), sources, (series.size, used.size, slots.max() + 1))
-
-    grouped = gather(merge_dims(variable, pooled, "<time>"), "<time>", table, series, ("<bin>", "<repeat>"))
-    dtype = np.promote_types(variable.dtype, np.float32)
-    totals = xr.apply_ufunc(
-        _sum_and_count,
-        grouped,
-        input_core_dims=[["<repeat>"]],
-        output_core_dims=[["<total>"]],
-        dask="parallelized",
-        output_dtypes=[float],
-        dask_gufunc_kwargs={"output_sizes": {"<total>": 2}},
-    )
     shape = (bins.n_seasons, bins.clocks.size if by_clock else 1)
-    if totals.chunks is not None:
-        # Smoothing needs whole years, and holds about ten copies of a block. Splitting evenly keeps blocks independent.
-        places, chunks = totals.dims[:-2], totals.data.chunksize[:-2]
-        pieces = math.ceil(math.prod(chunks) * math.prod(shape) / 2**20)
-        split = {places[0]: _split(totals.chunks[0], pieces)} if places else {}
-        totals = totals.chunk({**split, "<bin>": -1})
+    values = merge_dims(variable, pooled, "<time>")
+    index = merge_dims(bins.index(ticks, moments.calendar, by_clock).where(ticks != NO_TIME, -1), pooled, "<time>")
+    arguments = values.data, index.set_dims(values.dims).values, math.prod(shape)
+    totals = _totals(*arguments).squeeze(-3) if values.chunks is None else _totals_lazily(*arguments)
+    dtype = np.promote_types(variable.dtype, np.float32)
     means = xr.apply_ufunc(
         _smooth,
-        totals,
-        kwargs={"used": used, "shape": shape, "window": 1 if bins.n_seasons == 12 else window, "dtype": dtype},
+        xr.Variable((*values.dims[:-1], "<bin>", "<total>"), totals),
+        kwargs={"shape": shape, "window": 1 if bins.n_seasons == 12 else window, "dtype": dtype},
         input_core_dims=[["<bin>", "<total>"]],
         output_core_dims=[[SEASON, CLOCK]],
         dask="parallelized",
@@ -126,21 +107,61 @@ def fit_means(variable: xr.Variable, moments: Moments, bins: Bins, window: int) 
     return means if by_clock else means.isel({CLOCK: 0})
 
 
-def _split(chunks: tuple[int, ...], pieces: int) -> tuple[int, ...]:
-    return tuple(part.size for size in chunks for part in np.array_split(np.arange(size), min(pieces, size)))
+def _totals(block: np.ndarray, index: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the sum and the count in each bin along the last axis, as (..., 1, bins, 2). Other indices are skipped."""
+    places = block.shape[:-1]
+    seen = ~np.isnan(block) & (index >= 0) & (index < n_bins)
+    cells = (index + n_bins * np.arange(math.prod(places)).reshape(*places, 1))[seen]
+    totals = [np.bincount(cells, weights, n_bins * math.prod(places)) for weights in (block[seen], None)]
+    return np.stack(totals, axis=-1, dtype=np.promote_types(block.dtype, np.float32)).reshape(*places, 1, n_bins, 2)
 
 
-def _sum_and_count(repeats: np.ndarray) -> np.ndarray:
-    seen = ~np.isnan(repeats)
-    return np.stack([repeats.sum(axis=-1, where=seen, dtype=float), seen.sum(axis=-1)], axis=-1)
+def _totals_lazily(data: da.Array, index: np.ndarray, n_bins: int) -> da.Array:
+    """Add up each stretch of the year from the blocks that touch it, so that a long record streams through."""
+    wanted = max(n_bins // MOST_STRETCHES, min(n_bins, BLOCK_VALUES // int(math.prod(data.chunksize[:-1]))))
+    merged, chunks = max(wanted // int(data.chunksize[-1]), 1), data.chunks[-1]
+    data = data.rechunk({data.ndim - 1: tuple(sum(chunks[at : at + merged]) for at in range(0, len(chunks), merged))})
+    indices = np.split(index, np.cumsum(data.chunks[-1])[:-1], axis=-1)
+    stretches = np.array_split(range(n_bins), np.clip(n_bins // int(data.chunksize[-1]), 1, MOST_STRETCHES))
+    firsts = [stretch[0] for stretch in stretches]
+    touched = [set(np.searchsorted(firsts, np.unique(each), side="right") - 1) for each in indices]
+    totals = []
+    for number, stretch in enumerate(stretches):
+        blocks = [block for block, numbers in enumerate(touched) if number in numbers] or [0]
+        values, local = data.blocks[(slice(None),) * (data.ndim - 1) + (blocks,)], [indices[block] for block in blocks]
+        totals.append(_stretch_totals(values, np.concatenate(local, axis=-1) - stretch[0], stretch.size))
+    return da.concatenate(totals, axis=-2).rechunk((*_small_chunks(data.chunks[:-1], n_bins), -1, -1))
 
 
-def _smooth(totals: np.ndarray, used: np.ndarray, shape: tuple[int, int], window: int, dtype: np.dtype) -> np.ndarray:
+def _stretch_totals(data: da.Array, index: np.ndarray, n_bins: int) -> da.Array:
+    index_chunks = tuple(sizes if n > 1 else 1 for sizes, n in zip(data.chunks, index.shape, strict=True))
+    parts = da.map_blocks(
+        _totals,
+        data,
+        da.from_array(index, chunks=index_chunks),
+        n_bins,
+        new_axis=(data.ndim, data.ndim + 1),
+        chunks=(*data.chunks[:-1], (1,) * data.numblocks[-1], n_bins, 2),
+        token="dfda_bin",
+        meta=np.empty((0,) * (data.ndim + 2), np.promote_types(data.dtype, np.float32)),
+    )
+    return parts.sum(axis=-3, split_every=2)
+
+
+def _small_chunks(chunks: Sequence[tuple[int, ...]], n_bins: int) -> list[tuple[int, ...]]:
+    """Split chunks of places until a year of each is small. Joining any would tie places to each other."""
+    result = list(chunks)
+    for axis, sizes in enumerate(chunks):
+        pieces = math.ceil(math.prod(map(max, result)) * n_bins / BLOCK_VALUES)
+        result[axis] = tuple(len(part) for n in sizes for part in np.array_split(range(n), min(pieces, n)))
+    return result
+
+
+def _smooth(totals: np.ndarray, shape: tuple[int, int], window: int, dtype: np.dtype) -> np.ndarray:
     """Divide running sums by running counts round the year, and bridge the seasons that remain empty."""
     if np.isinf(totals).any():
         raise ValueError("The data holds infinities. Replace them with NaN, which means not observed.")
-    year = np.zeros((2, *totals.shape[:-2], math.prod(shape)))
-    year[..., used] = np.moveaxis(totals, -1, 0)
+    year = np.moveaxis(totals, -1, 0).astype(float)
     sums, counts = uniform_filter1d(year.reshape(*year.shape[:-1], *shape), window, axis=-2, mode="wrap")
     seen = counts * window > 0.5
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=seen)

@@ -70,7 +70,8 @@ def make_weather(
         places_per_block = grid[1] * max(CURVES_PER_BLOCK // grid[1], 1)
         days_per_block = int(np.clip(CURVES_PER_BLOCK // lat.size, 1, DAYS_PER_BLOCK))
     places = da.from_array(np.column_stack([np.arange(lat.size), lat, lon]), chunks=(places_per_block, -1))
-    days = da.arange(first_day, first_day + n_days, chunks=days_per_block)
+    # Data, not tasks: a task shared by many blocks makes the threaded scheduler start them all at once.
+    days = da.from_array(np.arange(first_day, first_day + n_days), chunks=days_per_block)
 
     weather = xr.Dataset(coords={"time": time, **coords})
     for name in ("temperature", "dew_point", "pressure", "wind_speed"):
