@@ -32,8 +32,10 @@ class Monitor:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        with suppress(Exception):  # the cluster may be what failed, and its error is the one to show
-            self._publish("done" if kind is None else "stopped" if kind is KeyboardInterrupt else "failed")
+        if kind is None or kind is KeyboardInterrupt:
+            self._publish("stopped" if kind else "done")
+        else:
+            self._publish("failed", error=kind.__name__)  # not its text, which may hold a URL with credentials
 
     @property
     def seconds(self) -> float:
@@ -62,7 +64,8 @@ class Monitor:
         if self._bar:
             self._bar.show(event)
         if self.client:
-            self.client.log_event(TOPIC, event)
+            with suppress(Exception):  # if the cluster is what failed, the fit's own error says more
+                self.client.log_event(TOPIC, event | {"client": self.client.id})
 
 
 class _Bar:
