@@ -1,6 +1,6 @@
 """Distributed functional data analysis."""
 
-from dfda import datasets
+from dfda import dashboard, datasets
 from dfda.curves.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
@@ -18,6 +18,7 @@ __all__ = [
     "Blocked",
     "ConvergenceError",
     "cut",
+    "dashboard",
     "datasets",
     "from_ragged",
     "from_table",

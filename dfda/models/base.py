@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from dfda import dashboard
 from dfda.curves.encoding import Encoder
 from dfda.curves.interpolation import interpolate
 from dfda.curves.layout import POINT, Layout, as_dataset, kind_of
@@ -108,6 +109,8 @@ class Estimator(Saved, BaseEstimator):
 
     def _run(self, job: Job) -> Self:
         plan = self._plan(job)
+        if job.resources.client:
+            dashboard.install(job.resources.client)
         try:
             monitor = Monitor(
                 type(self).__name__, [str(name) for name in job.inputs.names], job.resources, self.progress
