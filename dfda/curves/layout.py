@@ -85,7 +85,7 @@ def read_domain(domain: Any, datasets: list[xr.Dataset]) -> list[Domain]:
         raise ValueError(f"Pass domain=, the dimensions that the curves run along. The data has {shown}.")
     if not isinstance(domain, Mapping):
         domain = dict.fromkeys(domain if isinstance(domain, list | tuple) else [domain])
-    domains = [_domain_in(dataset, domain) for dataset in datasets]
+    domains = [domain_in(dataset, domain) for dataset in datasets]
     known = {name for found in domains for dim, names in found.items() for name in (dim, *names)}
     for name in domain:
         if name not in known and not any(name in data.coords and data[name].ndim for data in datasets):
@@ -95,14 +95,10 @@ def read_domain(domain: Any, datasets: list[xr.Dataset]) -> list[Domain]:
 
 def describe(data: Any, dataset: xr.Dataset, domain: Domain, measure: Any, grid: Any) -> tuple[Layout, bool]:
     """The layout of X or y, and whether `measure` applied to any of its variables."""
-    not_data = {name for names in domain.values() for name in names} | {measure if isinstance(measure, str) else None}
-    not_data.update(name for item in dataset.variables.values() for name in linked_names(item, *LINKS))
     variables, measured = [], False
     grids: dict[Any, tuple[Grid, str | None]] = {}
-    for name in sorted(dataset.data_vars, key=str):
+    for name in data_names(data, dataset, domain, measure):
         item = dataset[name]
-        if name in not_data or (isinstance(data, xr.Dataset) and _is_metadata(item)):
-            continue
         own = {dim: names for dim, names in domain.items() if dim in item.dims}
         key = (*own, *linked_names(item, "cell_measures"))
         if key not in grids:
@@ -126,7 +122,15 @@ def describe(data: Any, dataset: xr.Dataset, domain: Domain, measure: Any, grid:
     return Layout(kind_of(data), tuple(variables), dict(dataset.attrs), scalars, lead_of(dataset)), measured
 
 
-def _domain_in(dataset: xr.Dataset, domain: Mapping[Hashable, Any]) -> Domain:
+def data_names(data: Any, dataset: xr.Dataset, domain: Domain, measure: Any = None) -> list[Hashable]:
+    """The variables that hold data, as opposed to positions, measures, bounds and grid mappings."""
+    not_data = {name for names in domain.values() for name in names} | {measure if isinstance(measure, str) else None}
+    not_data.update(name for item in dataset.variables.values() for name in linked_names(item, *LINKS))
+    names = [name for name in sorted(dataset.data_vars, key=str) if name not in not_data]
+    return [name for name in names if not (isinstance(data, xr.Dataset) and _is_metadata(dataset[name]))]
+
+
+def domain_in(dataset: xr.Dataset, domain: Mapping[Hashable, Any]) -> Domain:
     found: Domain = {}
     for name, positions in domain.items():
         if name in dataset.dims:

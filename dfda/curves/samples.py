@@ -28,14 +28,14 @@ class Samples:
         others = [name for name, item in dataset.coords.variables.items() if not set(item.dims) <= set(dims)]
         self.labels = dataset.drop_vars([*dataset.data_vars, *others])
 
-    def match(self, other: xr.Dataset, role: str) -> xr.Dataset:
+    def match(self, other: xr.Dataset, role: str, owner: str = "X") -> xr.Dataset:
         """`other` with its samples in this order: by label, or by length where either has no index."""
         for dim, size in zip(self.dims, self.shape, strict=True):
             if dim not in other.dims:
                 continue
             if other.sizes[dim] != size:
                 raise ValueError(
-                    f"X and {role} have inconsistent numbers of samples, so their labels disagree: "
+                    f"{owner} and {role} have inconsistent numbers of samples, so their labels disagree: "
                     f"{size} and {other.sizes[dim]} along {dim!r}. Select the same ones, as with xarray.align."
                 )
             ours, theirs = self.labels.indexes.get(dim), other.indexes.get(dim)
@@ -43,7 +43,7 @@ class Samples:
                 order = theirs.get_indexer(ours) if ours.is_unique and theirs.is_unique else np.full(size, -1)
                 if (order < 0).any():
                     raise ValueError(
-                        f"The {dim!r} labels of X and {role} disagree or repeat, as at {ours[order.argmin()]!r}. "
+                        f"The {dim!r} labels of {owner} and {role} disagree or repeat, as at {ours[order.argmin()]!r}. "
                         "Select the same ones; to pair each curve with a later one, use dfda.lag."
                     )
                 other = other.isel({dim: order})
