@@ -82,4 +82,4 @@ class Board:
 
     def shown(self) -> list[Fit]:
         """Running fits first, and the newest first."""
-        return sorted(reversed(self.fits.values()), key=lambda fit: not fit.running)
+        return sorted(self.fits.values(), key=lambda fit: fit.running)[::-1]
