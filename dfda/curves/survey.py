@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,25 +67,32 @@ def take_survey(
     standardize: bool,
     min_observed: float,
     projections: Mapping[int, Projection] | None = None,
+    *,
+    among: np.ndarray | None = None,
+    model_gaps: bool = True,
+    precise: bool = True,
 ) -> Survey:
     """Read the data once, in the chunks it has; and once more if some samples must be left out.
 
     Columns are numbered through the inputs and then the targets. Their `projections` ride on the first pass.
+    Only the samples that `among` marks are used. Without `model_gaps`, the encoder leaves gaps in X as NaN.
+    Unless `precise`, figures from float32 data have only its precision.
     """
     if not 0 <= min_observed <= 1:
         raise ValueError(f"min_observed must be a share between 0 and 1; got {min_observed!r}.")
     chunks, n_inputs = source.chunks(tiled=True), len(source.inputs)
-    summaries, projected = _summarize(source, chunks, None, projections or {})
-    keep = _usable(source, summaries, min_observed)
+    n_modelled = n_inputs if model_gaps else 0
+    summaries, projected = _summarize(source, chunks, None, projections or {}, n_modelled, precise)
+    keep = _usable(source, summaries, min_observed, among)
     n_samples = source.samples.size if keep is None else int(np.count_nonzero(keep))
     if not n_samples:
         raise ValueError(
             f"No samples are left: each has no y, or an input observed less than min_observed={min_observed}."
         )
     if keep is not None:
-        summaries, _ = _summarize(source, chunks, keep, {})
+        summaries, _ = _summarize(source, chunks, keep, {}, n_modelled, precise)
     scalers = [
-        summary.scaler(column.variable, standardize or number >= n_inputs, model_gaps=number < n_inputs)
+        summary.scaler(column.variable, standardize or number >= n_inputs, model_gaps=number < n_modelled)
         for number, (column, summary) in enumerate(zip(source.inputs + source.targets, summaries, strict=True))
     ]
     gaps = [((item.moments.count > 0) & (item.moments.count < n_samples)).any() for item in summaries]
@@ -107,6 +114,20 @@ def encode_curves(raws: Sequence[Array], ids: np.ndarray, keep: Any, inputs: Enc
         ids, *raws = take((ids, *raws), np.flatnonzero(keep))
     x = inputs.encode(raws[: len(inputs.scalers)])[0]
     return Rows(ids, x, targets.encode(raws[len(inputs.scalers) :])[0] if targets else x[:, :0].copy())
+
+
+@dataclass
+class _Tile:
+    """What to do with one window of one variable. The share `share` of its curves are kept as examples."""
+
+    variable: Variable
+    window: Cell
+    share: float
+    projection: Projection | None
+    precise: bool
+
+    def project(self, values: Array) -> Array:
+        return self.projection and self.projection(values, self.window)
 
 
 class _Tally(NamedTuple):
@@ -140,7 +161,12 @@ class _Summary:
 
 
 def _summarize(
-    source: Source, chunks: Chunks, keep: np.ndarray | None, projections: Mapping[int, Projection]
+    source: Source,
+    chunks: Chunks,
+    keep: np.ndarray | None,
+    projections: Mapping[int, Projection],
+    n_modelled: int,
+    precise: bool,
 ) -> tuple[list[_Summary], dict[int, Blocks]]:
     columns, client = source.inputs + source.targets, source.resources.client
     n_kept = source.samples.size if keep is None else np.count_nonzero(keep)
@@ -148,10 +174,11 @@ def _summarize(
     windows: list[list[Cell]] = [[] for _ in columns]
     calls = []
     for number, column in enumerate(columns):
-        share = _example_rows(column) / n_kept if number < len(source.inputs) else 0.0
+        share = _example_rows(column) / n_kept if number < n_modelled else 0.0
         for window, tiles in source.tiles(column, chunks):
             windows[number].append(window)
-            calls += tiles.map(survey_curves, ids, kept, column.variable, window, share, projections.get(number)).parts
+            tile = _Tile(column.variable, window, share, projections.get(number), precise)
+            calls += tiles.map(survey_curves, ids, kept, tile).parts
     scans = iter(Blocks(calls, client).shared().parts)
     by_window = [[[next(scans) for _ in range(len(ids))] for _ in group] for group in windows]
     tallies = [folded([Call(operator.getitem, scan, 0) for scan in row], _join) for group in by_window for row in group]
@@ -170,21 +197,21 @@ def _summarize(
     return summaries, {number: Blocks([next(held) for _ in range(len(ids))], client) for number in projections}
 
 
-def survey_curves(
-    raws: tuple[Array], ids: np.ndarray, keep: Any, variable: Variable, window: Cell, share: float, project: Any
-) -> tuple[_Tally, Array | None]:
-    (raw,) = raws
+def survey_curves(raws: tuple[Array], ids: np.ndarray, keep: Any, tile: _Tile) -> tuple[_Tally, Array | None]:
+    (raw,), variable = raws, tile.variable
     if keep is not None:
         ids, raw = take((ids, raw), np.flatnonzero(keep))
-    weights = variable.grid.weights[window].ravel()
+    weights = variable.grid.weights[tile.window].ravel()
     values = variable.on_grid(raw).reshape(len(raw), weights.size)
     with np.errstate(invalid="ignore", over="ignore"):
-        moments, observed, projected = measure(values, weights, project and (lambda piece: project(piece, window)))
+        moments, observed, projected = measure(values, weights, tile.projection and tile.project, tile.precise)
     if not np.isfinite(moments.mean + moments.squares).all():
+        if not tile.precise:  # the squares may just have overflowed float32
+            return survey_curves((raw,), ids, None, replace(tile, precise=True))
         raise infinite_values(variable)
     if observed is None or ((moments.count == 0) | (moments.count == len(raw))).all():
         observed = weights @ (moments.count > 0)
-    example_ids, examples = take((ids, values), np.flatnonzero(priority(ids, EXAMPLE_SEED) < share))
+    example_ids, examples = take((ids, values), np.flatnonzero(priority(ids, EXAMPLE_SEED) < tile.share))
     return _Tally(moments, [observed], [example_ids], [to_host(examples)]), projected
 
 
@@ -217,7 +244,7 @@ def _assemble(variable: Variable, tallies: list[tuple[Cell, _Tally]], chunks: Ch
     return _Summary(Moments(*moments), observed, examples.reshape(len(order), variable.grid.size))
 
 
-def _usable(source: Source, summaries: list[_Summary], min_observed: float) -> np.ndarray | None:
+def _usable(source: Source, summaries: list[_Summary], min_observed: float, among: Any) -> np.ndarray | None:
     n_inputs = len(source.inputs)
     for column, summary in zip(source.inputs + source.targets, summaries, strict=True):
         if not np.any(summary.observed):
@@ -227,4 +254,5 @@ def _usable(source: Source, summaries: list[_Summary], min_observed: float) -> n
         keep = keep | (np.asarray(summary.observed) > 0)
     for summary in summaries[:n_inputs]:
         keep = keep & enough(np.asarray(summary.observed), min_observed)
+    keep = keep if among is None else keep & among
     return None if np.all(keep) else keep

@@ -25,43 +25,45 @@ def merge(a: Moments, b: Moments) -> Moments:
 
 
 def measure(
-    values: Array, weights: Array, project: Callable[[Array], Array] | None = None
+    values: Array, weights: Array, project: Callable[[Array], Array] | None = None, precise: bool = True
 ) -> tuple[Moments, np.ndarray | None, Array | None]:
     """Go once through `values` (rows, points), in which NaN means not observed.
 
     Returns the moments; each row's observed weight, or None if nothing is missing; and, if given,
     the linear map `project` of the rows with their gaps as zeros.
+    Unless `precise`, float32 values are worked on as they are, which is twice as fast.
     """
     xp = namespace(values)
     n_rows, n_points = values.shape
-    weights = xp.asarray(weights)
-    origin = _first_observed(values)  # sums of squares around a typical value do not cancel
+    dtype = np.float64 if precise or values.dtype != np.float32 else np.float32
+    weights, slices = xp.asarray(weights), cached_rows(values, least=16)
+    origin = _first_observed(values).astype(dtype).astype(np.float64)  # squares around a typical value do not cancel
+    # A whole array of origins, since broadcasting over short rows is slow.
+    origins, buffer = xp.empty((2, max((rows.stop - rows.start for rows in slices), default=0), n_points), dtype)
+    origins[...], ones = origin, xp.ones(len(buffer), dtype)
     missing, total, squares = xp.zeros((3, n_points))
-    observed, projections = None, []
-    for rows in cached_rows(values, least=4):
-        piece = values[rows].astype(np.float64, order="C")
-        piece -= origin
-        ones = xp.ones(len(piece))
-        sums = ones @ piece
-        gaps = None if xp.isfinite(sums).all() else xp.isnan(piece)
-        if gaps is not None:
+    offset = None if project is None else project(origin[None])
+    observed, projected = None, None if offset is None else xp.empty((n_rows, offset.shape[1]))
+    for rows in slices:
+        count = rows.stop - rows.start
+        piece = xp.subtract(values[rows], origins[:count], out=buffer[:count])
+        sums, gaps = ones[:count] @ piece, None
+        if not xp.isfinite(sums).all():
+            gaps = xp.isnan(piece)
             xp.copyto(piece, 0.0, where=gaps)
-            sums = ones @ piece
-            missing += gaps.sum(axis=0, dtype=np.int32)
+            sums = ones[:count] @ piece
+            gaps = gaps[:1] if (gaps == gaps[0]).all() else gaps  # land is the same in every row
+            missing += gaps.sum(axis=0, dtype=np.int32) * (count // len(gaps))
             if observed is None:
                 observed = xp.full(n_rows, weights.sum())
             observed[rows] = xp.einsum("ij,j->i", ~gaps, weights)
+        if project is not None and projected is not None:
+            xp.add(project(piece), offset if gaps is None else project(origin * ~gaps), out=projected[rows])
         total += sums
-        squares += xp.einsum("ij,ij->j", piece, piece)
-        if project is not None:
-            piece += origin
-            if gaps is not None:
-                xp.copyto(piece, 0.0, where=gaps)
-            projections.append(project(piece))
-    count = n_rows - missing
-    shift = total / xp.maximum(count, 1)
-    moments = Moments(count, origin + shift, xp.maximum(squares - shift * total, 0))
-    return to_host(moments), to_host(observed), xp.concatenate(projections) if projections else None
+        squares += ones[:count] @ xp.square(piece, out=piece)
+    seen = n_rows - missing
+    shift = total / xp.maximum(seen, 1)
+    return to_host(Moments(seen, origin + shift, xp.maximum(squares - shift * total, 0))), to_host(observed), projected
 
 
 def _first_observed(values: Array) -> Array:

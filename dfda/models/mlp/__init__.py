@@ -1,0 +1,1 @@
+"""The functional multi-layer perceptron."""
