@@ -1,6 +1,6 @@
 """Distributed functional data analysis."""
 
-from dfda import dashboard, datasets
+from dfda import bases, dashboard, datasets
 from dfda.curves.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
@@ -11,12 +11,17 @@ from dfda.curves.stores import open_curves, write_curves
 from dfda.curves.tables import from_table
 from dfda.engine.cluster import local_cluster
 from dfda.errors import ConvergenceError
+from dfda.models.mlp.classifier import FunctionalMLPClassifier
+from dfda.models.mlp.regressor import FunctionalMLPRegressor
 from dfda.models.saving import load
 
 __all__ = [
     "Anomalies",
     "Blocked",
     "ConvergenceError",
+    "FunctionalMLPClassifier",
+    "FunctionalMLPRegressor",
+    "bases",
     "cut",
     "dashboard",
     "datasets",

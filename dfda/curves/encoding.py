@@ -35,11 +35,11 @@ class Scaler(Record):
             values = values.take(like(np.flatnonzero(self.active), raw), axis=1)
         return xp.subtract(values, like(self.mean, raw), out=out)
 
-    def expand(self, values: Array) -> Array:
-        """(rows, active points) as (rows, grid points), NaN outside the domain."""
+    def expand(self, values: Array, outside: float = np.nan) -> Array:
+        """(rows, active points) as (rows, grid points), with `outside` off the domain."""
         if len(self.mean) == self.active.size:
             return values
-        whole = namespace(values).full((len(values), self.active.size), np.nan)
+        whole = namespace(values).full((len(values), self.active.size), outside)
         whole[:, like(np.flatnonzero(self.active), values)] = values
         return whole
 

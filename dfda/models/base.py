@@ -131,9 +131,13 @@ class Estimator(Saved, BaseEstimator):
         vars(self).update(fitted)
         return self
 
-    def _survey(self, job: Job, monitor: Monitor, projections: dict[int, Projection] | None = None) -> Survey:
+    def _survey(
+        self, job: Job, monitor: Monitor, projections: dict[int, Projection] | None = None, **options: Any
+    ) -> Survey:
         with monitor.phase("survey"):
-            return take_survey(job.source, job.inputs, job.targets, self.standardize, self.min_observed, projections)
+            return take_survey(
+                job.source, job.inputs, job.targets, self.standardize, self.min_observed, projections, **options
+            )
 
     def _checkpoint(self, survey: Survey) -> Checkpoint | None:
         if (path := getattr(self, "checkpoint", None)) is None:
@@ -207,7 +211,7 @@ def decode_outputs(encoded: Array, usable: np.ndarray, targets: Encoder) -> tupl
 def sign_curves(rows: Rows) -> np.ndarray:
     """Sums that change with any value or pairing of the data, but not with its chunks or the order of its samples."""
     xp = namespace(rows.x)
-    sides = (rows.x, xp.nan_to_num(rows.y))
+    sides = (xp.nan_to_num(rows.x), xp.nan_to_num(rows.y))
     # Each column has its own phase, so that changes in two columns cannot cancel.
     mixed = [side @ like(priority(np.arange(side.shape[1]), 3), side) for side in sides]
     return np.array([len(rows.ids), *(to_host(values) @ (priority(rows.ids, 4) - 0.5) for values in mixed)])
