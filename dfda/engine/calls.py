@@ -142,7 +142,7 @@ def _evaluate(node: Any) -> Any:
 def _is_large(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_is_large, value))
-    return getattr(value, "nbytes", 0) > INLINE_BYTES
+    return not isinstance(value, type) and getattr(value, "nbytes", 0) > INLINE_BYTES
 
 
 def _submit(node: Any, client: Any, submitted: dict[int, Any], keep: bool = False) -> Any:
