@@ -1,6 +1,6 @@
 """Distributed functional data analysis."""
 
-from dfda import bases, dashboard, datasets
+from dfda import bases, dashboard, datasets, kernels
 from dfda.curves.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
@@ -13,12 +13,14 @@ from dfda.engine.cluster import local_cluster
 from dfda.errors import ConvergenceError
 from dfda.models.mlp.classifier import FunctionalMLPClassifier
 from dfda.models.mlp.regressor import FunctionalMLPRegressor
+from dfda.models.ridge.estimator import FunctionalKernelRidge
 from dfda.models.saving import load
 
 __all__ = [
     "Anomalies",
     "Blocked",
     "ConvergenceError",
+    "FunctionalKernelRidge",
     "FunctionalMLPClassifier",
     "FunctionalMLPRegressor",
     "bases",
@@ -27,6 +29,7 @@ __all__ = [
     "datasets",
     "from_ragged",
     "from_table",
+    "kernels",
     "lag",
     "load",
     "local_cluster",

@@ -21,6 +21,7 @@ class Scaler(Record):
     mean: np.ndarray
     spread: float
     gaps: GapModel | None = None  # of the centred curves
+    variance: float = 1.0  # the integrated variance that is left after dividing by `spread`
 
     @property
     def factor(self) -> np.ndarray:

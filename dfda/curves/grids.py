@@ -61,6 +61,18 @@ class Grid(Record):
                 data = data.isel({axis.dim: slice(None, None, -1) if (np.diff(order) == -1).all() else order})
         return self._turn_to_landmarks(data) if set(self.landmarks) & set(data.coords) else data
 
+    def align(self, values: xr.DataArray) -> xr.Variable | None:
+        """`values` along some of these axes, in their order; None if they belong to another grid."""
+        if not values.dims or not set(values.dims) <= set(self.dims):
+            return None
+        for axis in (axis for axis in self.axes if axis.dim in values.dims):
+            labelled = axis.names and set(axis.names) <= set(values.coords)
+            other = find_axis(values.coords.to_dataset(), axis.dim, axis.names) if labelled else axis
+            if values.sizes[axis.dim] != len(axis) or (order := axis.find_in(other)) is None:
+                return None
+            values = values.isel({axis.dim: order})
+        return values.variable.compute()
+
     def _turn_to_landmarks(self, data: xr.DataArray) -> xr.DataArray:
         """Curvilinear axes often have no coordinate, so only latitude and longitude tell that one was reversed."""
         for steps in product((1, -1), repeat=len(self.dims)):
@@ -157,15 +169,9 @@ def _measure_on(grid: Grid, measure: Any, dataset: xr.Dataset) -> xr.Variable | 
         if np.shape(measure) != grid.shape:
             return None
         measure = xr.DataArray(np.asarray(measure), dims=grid.dims)
-    if not measure.dims or not set(measure.dims) <= set(grid.dims):
+    if (aligned := grid.align(measure)) is None:
         return None
-    for axis in (axis for axis in grid.axes if axis.dim in measure.dims):
-        labelled = axis.names and set(axis.names) <= set(measure.coords)
-        other = find_axis(measure.coords.to_dataset(), axis.dim, axis.names) if labelled else axis
-        if measure.sizes[axis.dim] != len(axis) or (order := axis.find_in(other)) is None:
-            return None
-        measure = measure.isel({axis.dim: order})
-    cells = measure.variable.astype(float).fillna(0).compute()  # cell areas are often missing over land
+    cells = aligned.astype(float).fillna(0)  # cell areas are often missing over land
     if not (np.isfinite(cells).all() and cells.min() >= 0 and cells.max() > 0):
         raise ValueError("measure must be finite and not negative, and somewhere positive.")
     return cells

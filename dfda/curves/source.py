@@ -56,7 +56,7 @@ class Source:
         )
         width = extra_width + sum(max(prod(item.data.shape[n_dims:]), item.variable.grid.size) for item in columns)
         values = self._block_bytes(8 * width * self.samples.size) // 8
-        rows = values // width
+        rows = -(-values // width)
         if tiled and lazy:
             tile_width = sum(prod(_stored_points(item, n_dims)) for item in columns)
             rows = max(rows, min(BLOCK_BYTES[1] // (8 * tile_width), prod(map(max, stored))))

@@ -157,7 +157,8 @@ class _Summary:
         spread = float(np.sqrt(squares / count @ weights))
         varies = spread > 1e-12 * np.abs(mean).max()
         gaps = fit_gap_model(self.examples.compress(active, axis=1) - mean) if model_gaps else None
-        return Scaler(active, weights, mean, spread if standardize and varies else 1.0, gaps)
+        divisor = spread if standardize and varies else 1.0
+        return Scaler(active, weights, mean, divisor, gaps, (spread / divisor) ** 2)
 
 
 def _summarize(

@@ -40,6 +40,10 @@ class Blocks:
         """Make the blocks and keep them where they were made."""
         return Blocks(start(self.parts, self.client), self.client)
 
+    def beside(self, other: "Blocks") -> "Blocks":
+        """Make the blocks, and keep them in this process if `other` is here."""
+        return self.persist() if other.client else Blocks(self.compute())
+
     def shared(self) -> "Blocks":
         """Prepare for use by several calls of one run. Dask shares results by itself; plain threads do not."""
         return self if self.client or needs_dask(self.parts) else self.persist()

@@ -2,8 +2,10 @@
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import dask
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
@@ -17,6 +19,14 @@ _originals: list[int] = []
 
 def local_threads() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def map_on_threads(function: Callable[..., Any], threads: int, *columns: Sequence[Any]) -> list[Any]:
+    """For a task that has all of its worker's threads."""
+    if min(threads, len(columns[0])) < 2:
+        return list(map(function, *columns))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, *columns))
 
 
 @contextmanager

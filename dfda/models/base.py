@@ -176,7 +176,7 @@ class Regressor(RegressorMixin, Estimator):
         `at` asks for other output positions than the training grid's, and may differ by sample.
         """
         source = self._read(X)
-        chunks = source.chunks(extra_width=self.targets_.width)
+        chunks = source.chunks(extra_width=self._prediction_width())
         with blas_threads(1):
             layout = self.targets_.layout
             prediction = restore(self._predict(source, chunks), source, chunks, layout, self.inputs_.layout)
@@ -185,6 +185,10 @@ class Regressor(RegressorMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², with squared errors integrated over the domain, on the points of y that are observed."""
         return r2_score(self, X, y, sample_weight)
+
+    def _prediction_width(self) -> int:
+        """The values that predicting makes for each sample, which sets the size of its blocks."""
+        return self.targets_.width
 
     def _predict(self, source: Source, chunks: Chunks) -> Blocks:
         """Lazy blocks, each a tuple with a (rows, grid points) array for each target."""

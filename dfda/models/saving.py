@@ -1,6 +1,7 @@
 """Save a fitted estimator as Zarr and JSON, and load it again."""
 
 import json
+import re
 import zlib
 from dataclasses import dataclass
 from typing import Any, Self
@@ -54,7 +55,7 @@ class Saved(Record):
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = self.get_params(deep=False)  # type: ignore[attr-defined]
-        return {name: _savable(name, value) for name, value in parameters.items() if name not in NOT_SAVED}
+        return {name: _savable(value) for name, value in parameters.items() if name not in NOT_SAVED}
 
     def _held(self, kind: type) -> list[Any]:
         return [value for value in vars(self).values() if isinstance(value, kind)]
@@ -86,9 +87,13 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _savable(name: str, value: Any) -> Any:
-    if name in ("cv", "random_state") and not isinstance(value, Record | str | int | None):
-        return Unsaved(repr(value).split(" at 0x")[0])
+def _savable(value: Any) -> Any:
+    if isinstance(value, Saved):
+        return value
+    try:
+        codec.write(value, None)
+    except TypeError:
+        return Unsaved(re.sub(" at 0x[0-9a-f]+", "", repr(value)))
     return value
 
 

@@ -1,0 +1,94 @@
+"""Direct solves of (δ K + α I) B = Y, for a kernel matrix that fits in memory. Only its lower triangle is read."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from dfda.numerics.arrays import Array, like, namespace, on_gpu, scipy_module, to_host
+from dfda.numerics.gaps import distinct_rows
+
+PANEL = 512
+
+
+class Cholesky(NamedTuple):
+    """The lower factor of K + (α/δ) I, for columns that all have the same δ."""
+
+    lower: Array
+
+    @classmethod
+    def of(cls, matrix: Array, shift: float) -> "Cholesky":
+        """Overwrites `matrix`. Raises `LinAlgError` if rounding has left it indefinite."""
+        xp = namespace(matrix)
+        index = xp.arange(len(matrix))
+        matrix[index, index] += float(shift)
+        if not on_gpu(matrix):
+            return cls(scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)[0].T)
+        lower = xp.linalg.cholesky(xp.tril(matrix) + xp.tril(matrix, -1).T)
+        if not xp.isfinite(lower.diagonal()).all():  # CuPy does not raise
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        return cls(lower)
+
+    def solve(self, targets: Array, deltas: np.ndarray, alpha: float) -> Array:
+        triangular = scipy_module("linalg", targets).solve_triangular
+        half = triangular(self.lower, targets.astype(self.lower.dtype), lower=True, check_finite=False)
+        return triangular(self.lower, half, lower=True, trans="T", check_finite=False).astype(float) / float(deltas[0])
+
+
+class Spectral(NamedTuple):
+    """The eigendecomposition of K, which serves every δ and α."""
+
+    values: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Spectral":
+        xp = namespace(matrix)
+        values, vectors = xp.linalg.eigh(matrix)
+        return cls(xp.maximum(values, 0)[:, None], vectors)
+
+    def solve(self, targets: Array, deltas: np.ndarray, alpha: float) -> Array:
+        return self.vectors @ ((self.vectors.T @ targets) / (self.values * like(deltas, targets) + alpha))
+
+
+def solve_observed(matrix: Array, targets: Array, seen: Array, deltas: np.ndarray, alpha: float) -> Array:
+    """Solve each column on the rows that it observed, with one factorization for each pattern of gaps and δ."""
+    xp = namespace(matrix)
+    patterns, pattern_of = distinct_rows(to_host(seen).T)
+    solution = xp.zeros_like(targets)
+    for pattern, delta in np.unique(np.column_stack([pattern_of, deltas]), axis=0):
+        rows = like(np.flatnonzero(patterns[int(pattern)]), matrix)
+        own = (rows[:, None], like(np.flatnonzero((pattern_of == pattern) & (deltas == delta)), matrix))
+        if len(rows):
+            factor = Cholesky.of(matrix.take(rows, axis=0).take(rows, axis=1) * float(delta), alpha)
+            solution[own] = factor.solve(targets[own], np.ones(1), alpha)
+    return solution
+
+
+def held_out_errors(
+    train: Array, across: Array, y: Array, y_test: Array, deltas: np.ndarray, alphas: np.ndarray
+) -> np.ndarray:
+    """For each penalty, the squared error on the test rows, whose gaps are skipped. `across` is K(test, train)."""
+    xp = namespace(y)
+    values, vectors = Spectral.of(train)
+    mean, scales = y.mean(axis=0), like(deltas, y)
+    right, left = (vectors.T @ (y - mean)) * scales, across @ vectors
+    errors = ((y_test - mean - left @ (right / (values * scales + alpha))) ** 2 for alpha in alphas.tolist())
+    return np.array([float(xp.nansum(squares)) for squares in errors])
+
+
+def leave_one_out_errors(matrix: Array, y: Array, seen: Array, deltas: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    """The same, summed over leaving out each row in turn, in closed form.
+
+    With A = δ K + α I, row i's residual is (A⁻¹ v)ᵢ / (A⁻¹)ᵢᵢ, where v is y less the mean of the other rows.
+    """
+    values, vectors = Spectral.of(matrix)
+    scales = like(deltas[:1] if np.ptp(deltas) == 0 else deltas, y)
+    others = (y.sum(axis=0) - y) / (len(y) - 1)
+    right, ones, squares = vectors.T @ y, vectors.sum(axis=0)[:, None], vectors**2
+    errors = []
+    for alpha in alphas.tolist():
+        inverse = 1 / (values * scales + alpha)
+        residuals = (vectors @ (right * inverse) - others * (vectors @ (ones * inverse))) / (squares @ inverse)
+        errors.append(float((residuals**2 * seen).sum()))
+    return np.array(errors)
