@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from sklearn.pipeline import Pipeline
 
 from dfda.engine.blocks import Blocks
 from dfda.engine.calls import Call
@@ -82,6 +83,8 @@ class _Writer:
                 return "record", [saved_name(type(value)), fields]
             case Record() if hasattr(value, "saved_state"):
                 return "estimator", [saved_name(type(value)), *self.encode(list(value.saved_state()))]
+            case Pipeline():
+                return "pipeline", self.encode(list(value.steps))
             case xr.Variable():
                 return "variable", self.encode([value.dims, value.values, plain_attributes(value.attrs)])
             case xr.DataArray():
@@ -150,6 +153,8 @@ class _Reader:
                 return _registered(content[0])(**{name: self.decode(item) for name, item in content[1].items()})
             case "estimator":
                 return _registered(content[0]).from_saved_state(*self.decode(content[1:]))
+            case "pipeline":
+                return Pipeline(self.decode(content))
             case "variable":
                 return xr.Variable(*self.decode(content))
             case "data_array":

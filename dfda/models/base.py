@@ -176,7 +176,7 @@ class Regressor(RegressorMixin, Estimator):
         `at` asks for other output positions than the training grid's, and may differ by sample.
         """
         source = self._read(X)
-        chunks = source.chunks(extra_width=self._prediction_width())
+        chunks = source.chunks(self._prediction_width(), self._predicts_from_tiles(source))
         with blas_threads(1):
             layout = self.targets_.layout
             prediction = restore(self._predict(source, chunks), source, chunks, layout, self.inputs_.layout)
@@ -189,6 +189,10 @@ class Regressor(RegressorMixin, Estimator):
     def _prediction_width(self) -> int:
         """The values that predicting makes for each sample, which sets the size of its blocks."""
         return self.targets_.width
+
+    def _predicts_from_tiles(self, source: Source) -> bool:
+        """Whether `_predict` reads the windows that wide curves are stored in, instead of whole curves."""
+        return False
 
     def _predict(self, source: Source, chunks: Chunks) -> Blocks:
         """Lazy blocks, each a tuple with a (rows, grid points) array for each target."""
