@@ -8,7 +8,7 @@ from test_cutting import never, series
 
 from dfda.curves import anomalies as module
 from dfda.curves import climatology
-from dfda.curves.anomalies import Anomalies
+from dfda.models.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
 from dfda.curves.lagging import lag, lead_of, stamp
