@@ -13,8 +13,8 @@ from dfda.numerics.arrays import Array, like, namespace, to_host
 from dfda.numerics.perceptron import Shape, as_matrices
 from dfda.records import Record
 
-MOMENTUM, VARIANCE_MEMORY = 0.9, 0.99
-COVARIANCE_MEMORY = 0.5  # from one round to the next
+MOMENTUM, VARIANCE_MEMORY = 0.9, 0.97
+COVARIANCE_MEMORY = 0.8  # from one round to the next
 COVARIANCE_EVERY = 4  # steps
 
 

@@ -10,7 +10,7 @@ INDIFFERENCE = 4.0  # in deviance; dampings this close to the best are as good
 
 
 def whitening(x: np.ndarray, y: np.ndarray, least: float, floor: float, penalty: np.ndarray | float = 0) -> np.ndarray:
-    """The inverse root of `x`'s second moments, plus a damping, plus `penalty`.
+    """The inverse root of `x`'s second moments, plus a damping, plus `penalty`; scaled to a total variance of 1.
 
     Directions whose variance is below the damping count as noise, and stay small. The damping is at least
     the share `least` of the largest variance, and at least `floor`.
@@ -22,7 +22,9 @@ def whitening(x: np.ndarray, y: np.ndarray, least: float, floor: float, penalty:
     damping = max(top * _likeliest_damping(variances / top, vectors.T @ (x.T @ y) / top**0.5, y, least), floor)
     if np.any(penalty):
         variances, vectors = np.linalg.eigh(moments + penalty)
-    return vectors / np.sqrt(np.maximum(variances, 0) + damping) @ vectors.T
+    variances = np.maximum(variances, 0)
+    directions = max((variances / (variances + damping)).sum(), 1)
+    return vectors / np.sqrt((variances + damping) * directions) @ vectors.T
 
 
 def output_basis(y: np.ndarray, size: int) -> np.ndarray:

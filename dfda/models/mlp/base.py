@@ -130,7 +130,7 @@ class FunctionalMLP(Estimator):
             targets = self._targets(job, survey)
             ids, pilot = feed.pilot(targets)
             layers = Architecture(tuple(map(int, _listed(self.hidden))), self.activation, (), float(self.roughness))
-            design = design or Design.of(feed.features, targets, pilot, layers, job.seed)
+            design = design or Design.of(feed.features, targets, pilot, layers, survey.n_samples, job.seed)
         alphas = None if isinstance(self.alpha, str) else sorted(map(float, _listed(self.alpha)))
         loss = design.targets.loss(weighted=weights is not None)
         training = Training(

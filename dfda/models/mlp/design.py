@@ -17,6 +17,8 @@ from dfda.records import Record
 
 # Of the largest variance. Whitening magnifies a learned basis's every move, so it must be milder there.
 LEAST_DAMPING = {"fixed": 1e-10, "learned": 1e-4}
+# Larger inputs bend the first layer more for the same penalty, which only more curves can afford.
+FEW_CURVES, MOST_GAIN = 200, 5.0
 
 
 @dataclass
@@ -27,18 +29,20 @@ class Design(Record):
     architecture: Architecture
 
     @classmethod
-    def of(cls, features: Features, targets: Targets, pilot: Examples, layers: Architecture, seed: int) -> Self:
-        """`layers` gives the hidden widths, the activation and the roughness."""
+    def of(cls, features: Features, targets: Targets, pilot: Examples, layers: Architecture, n: int, seed: int) -> Self:
+        """`layers` gives the hidden widths, the activation and the roughness. There are `n` curves in all."""
         targets, floor = targets.adapted(pilot.y), features.rounding_variance
         y = targets.condense(pilot.y)
         penalty = layers.roughness and layers.roughness * features.roughness()
-        fixed = whitening(pilot.x, y, LEAST_DAMPING["fixed"], floor, penalty)
+        gain = np.clip(n / FEW_CURVES, 1, MOST_GAIN**4) ** 0.25
+        fixed = gain * whitening(pilot.x, y, LEAST_DAMPING["fixed"], floor, penalty)
         learned = tuple(LearnedBasis(widths, points, np.eye(widths[-1] + 1)) for widths, points in features.learned())
         widths = (sum(basis.size for basis in learned) + len(fixed), *layers.widths, targets.n_outputs)
         architecture = Architecture(widths, layers.activation, learned, layers.roughness)
         starts = architecture.split(architecture.initial(seed))[1:] if learned else []
         for basis, start, curves in zip(learned, starts, pilot.curves, strict=True):
-            basis.whitening = whitening(BasisPass(basis, start).integrate(curves), y, LEAST_DAMPING["learned"], floor)
+            integrals = BasisPass(basis, start).integrate(curves)
+            basis.whitening = gain * whitening(integrals, y, LEAST_DAMPING["learned"], floor)
         return cls(features, targets, fixed, architecture)
 
     def predict(self, raws: Sequence[Array], parameters: np.ndarray) -> tuple[Array, ...]:

@@ -20,15 +20,15 @@ from dfda.numerics.perceptron import as_matrices
 from dfda.numerics.soap import Soap, Stepper
 from dfda.records import Record
 
-RATE = 0.01
+RATE, RATE_STEPS = 0.02, 500  # a cycle of more steps than this takes shorter ones
 WARM_UP = 16  # steps
 BATCH, GPU_BATCH, LEAST_LOCAL_BATCH = (64, 1024), (256, 4096), 64
 ROUND, CLUSTER_ROUND = 32, 96  # local steps
-CYCLE_STEPS, CYCLE_EPOCHS, CYCLES = 1000, 16, 4  # the first cycle is the shorter of these, but an epoch at least
+CYCLE_STEPS, CYCLE_EPOCHS, CYCLES = 2000, 16, 4  # the first cycle is the shorter of these, but an epoch at least
 CHECKS = 4  # on the held-out curves, in a cycle
 PAYS = 0.01  # the share of the held-out loss that a cycle must gain
 HELD_SHARE, HELD_ROWS = (0.02, 0.1), 8192
-ALPHA_BY_NOISE = 8.0
+ALPHA_BY_NOISE = 5.0
 BLOW_UP, BACK_OFF, MOST_FAILURES = 3.0, 0.2, 8
 SHARD_ROWS = 8192  # fewer do not repay a shard of their own
 
@@ -103,7 +103,7 @@ class Trainer:
         stop = min(end, (self._window(old.epochs) + 1) / self._windows) if self._windows > 1 else end
         times = old.epochs + pace * np.arange(max(min(most, ceil((stop - old.epochs) / pace - 1e-9)), 1))
         warmth = np.minimum((times - start + pace) / (WARM_UP * pace), 1)
-        rates = old.rate * warmth * (end - times) / (end - start)
+        rates = old.rate * min(RATE_STEPS * pace / (end - start), 1) ** 0.5 * warmth * (end - times) / (end - start)
         alpha = old.alpha if training.alphas else ALPHA_BY_NOISE * old.best_loss
         decay, place = alpha / self.n, (training.job.seed, old.epochs * self._windows)
         outcome, loss, rows = shards.sum(local_steps, *self.problem, old.optimizer, rates.tolist(), decay, local, place)
