@@ -52,7 +52,12 @@ class Blocks:
         """The blocks, in this process. From a cluster they come as host arrays: the client may have no GPU."""
         if self.client is None:
             return self.persist().parts
-        return self.client.gather(start([_ending_on_host(part) for part in self.parts], self.client))
+        futures = start([_ending_on_host(part) for part in self.parts], self.client)
+        try:
+            return self.client.gather(futures)
+        finally:  # after an error or Ctrl-C, Dask's own frames keep them, and with them all that they depend on
+            for future in futures:
+                future.release()
 
     def reduce(self, combine: Callable[[Any, Any], Any]) -> Any:
         """Fold the blocks in order, holding only a few at a time."""
