@@ -144,6 +144,7 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
             residuals = residuals.compute()  # or else each pass predicts again
         own = [dim for dim in pairs.domain if pairs.own_positions]
         labels = xr.Variable((), 0) if by is None else _labels(by, prediction, pairs.X, list(pairs.samples.dims))
+        labels = labels.compute()
         groups = np.unique(labels.values[labels.notnull().values])
         widths, counts = [], []
         for group in groups:
@@ -191,10 +192,8 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
 
     def _group_numbers(self, prediction: xr.Dataset, X: Any) -> xr.Variable:
         labels = _labels(self.by_, prediction, X, other_dims(prediction, list(self.half_width_.dims)))
-        numbers = self.half_width_.indexes[GROUP].get_indexer(labels.values.ravel())
-        if (numbers < 0).any():
-            raise ValueError(f"No calibration curve had {self.by_} = {labels.values.ravel()[numbers.argmin()]}.")
-        return xr.Variable(labels.dims, numbers.reshape(labels.shape))
+        options = {"known": self.half_width_.indexes[GROUP], "by": self.by_}
+        return xr.apply_ufunc(_find_groups, labels, kwargs=options, dask="parallelized", output_dtypes=[int])
 
     def _saved_parameters(self) -> dict[str, Any]:
         return super()._saved_parameters() | {"model": clone(self.model)}  # the fitted one is `model_`
@@ -205,12 +204,19 @@ def _labels(by: Any, prediction: xr.Dataset, X: Any, samples: list[Hashable]) ->
     dates.sort(key=lambda name: not str(name).startswith("valid_"))
     for data, name in ((prediction, by), (X, by), *((prediction, f"{date}.{by}") for date in dates)):
         try:
-            labels = data[name].variable.to_base_variable().compute()
+            labels = data[name].variable.to_base_variable()
         except (KeyError, IndexError, AttributeError, TypeError):
             continue
         if set(labels.dims) <= set(samples):
             return labels
     raise ValueError(f"by={by!r} is not a coordinate of the samples, which have {list(prediction.coords)}.")
+
+
+def _find_groups(labels: np.ndarray, known: Any, by: str) -> np.ndarray:
+    numbers = known.get_indexer(np.ravel(labels))
+    if (numbers < 0).any():
+        raise ValueError(f"No calibration curve had {by} = {np.ravel(labels)[numbers.argmin()]}.")
+    return numbers.reshape(np.shape(labels))
 
 
 def _members(residuals: xr.Dataset, inside: xr.Variable) -> xr.Dataset:

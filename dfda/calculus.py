@@ -10,7 +10,7 @@ import xarray as xr
 from dfda.bases import Fourier
 from dfda.curves.calendars import holds_dates
 from dfda.curves.grids import shared_grid
-from dfda.curves.mapping import Curves, beside, map_variables
+from dfda.curves.mapping import Curves, beside, map_variables, only_where, ratio
 from dfda.numerics.calculus import differentiate, own_average
 
 AXIS_UNITS = {"hour": "h", "day_of_year": "day", "month": "month"}  # what `cut` makes, without a units attribute
@@ -111,7 +111,7 @@ def _average(curves: Curves, measure: Any) -> xr.DataArray:
     else:  # sums over whatever chunks the data has, so that wide fields need no rechunk
         weights = beside(weights_of(curves, measure), values)
         observed = (values.notnull() * weights).sum(dims, skipna=False)
-        mean = (values.fillna(0) * weights).sum(dims, skipna=False) / observed.where(observed > 0)
+        mean = ratio((only_where(values, values.notnull(), 0) * weights).sum(dims, skipna=False), observed)
     attrs = {key: value for key, value in values.attrs.items() if key != "cell_measures"}
     coords = curves.data.coords.to_dataset().drop_dims(dims, errors="ignore").coords
     return xr.DataArray(mean.data, coords, mean.dims, attrs=attrs)

@@ -21,7 +21,7 @@ from dfda.calculus import weights_of
 from dfda.curves.axes import is_latitude
 from dfda.curves.grids import require_same_units
 from dfda.curves.layout import POINT, UNNAMED, as_dataset, data_names, kind_of, read_domain
-from dfda.curves.mapping import Curves, beside
+from dfda.curves.mapping import Curves, beside, only_where, ratio
 from dfda.curves.samples import Samples
 from dfda.numerics.arrays import to_host
 
@@ -61,21 +61,21 @@ class _Comparison:
         y = y.astype(float)
         errors = [y - forecast for forecast in forecasts]
         seen = sum(errors[1:], errors[0]).notnull()
-        self.y, *self.errors = (item.where(seen, 0) for item in (y, *errors))
+        self.y, *self.errors = (only_where(item, seen, 0) for item in (y, *errors))
         self.weights = seen.astype(float) if weights is None else seen * beside(weights, seen)
         self.dims, self.domain = dims, domain
 
     def mean(self, values: xr.Variable) -> xr.Variable:
-        return _ratio(_total(values * self.weights, self.dims), _total(self.weights, self.dims))
+        return ratio(_total(values * self.weights, self.dims), _total(self.weights, self.dims))
 
     def variance(self) -> xr.Variable:
         """From sums, so that the data is read once."""
         across = [dim for dim in self.dims if dim not in self.domain] or self.dims
         weight, total = _total(self.weights, across), _total(self.y * self.weights, across)
-        of_mean = _total(_ratio(total**2, weight).fillna(0), [dim for dim in self.dims if dim not in across])
+        of_mean = _total(total**2 / (weight + 1e-300), [dim for dim in self.dims if dim not in across])
         squares = self.mean(self.y**2)
-        variance = squares - _ratio(of_mean, _total(self.weights, self.dims))
-        return variance.where(variance > 1e-14 * squares)
+        variance = squares - ratio(of_mean, _total(self.weights, self.dims))
+        return only_where(variance, variance > 1e-14 * squares)
 
 
 def _compare(
@@ -139,9 +139,5 @@ def _total(values: xr.Variable, dims: list) -> xr.Variable:
     return values.sum(dims, skipna=False) if dims else values
 
 
-def _ratio(above: xr.Variable, below: xr.Variable) -> xr.Variable:
-    return above / below.where(below > 0)
-
-
 def _gain(error: xr.Variable, baseline: xr.Variable) -> xr.Variable:
-    return 1 - _ratio(error, baseline)
+    return 1 - ratio(error, baseline)

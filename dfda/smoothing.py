@@ -13,7 +13,7 @@ from dask.graph_manipulation import clone
 from dfda.bases import Basis, BSpline
 from dfda.calculus import period_of
 from dfda.curves.grids import working_grid
-from dfda.curves.mapping import Curves, map_variables, other_dims
+from dfda.curves.mapping import Curves, map_variables, only_where, other_dims
 from dfda.numerics.arrays import Array, like, to_host
 from dfda.numerics.smoothing import Smoother
 
@@ -65,9 +65,9 @@ def smooth(
             return _smooth_own(curves, basis, fixed, periodic, fill is not False, grid)
         result = curves.apply(_shared_smoother(curves, basis, fixed, periodic))
         if fill is False:
-            result = result.where(curves.data.variable.notnull())
+            result = only_where(result, curves.data.variable.notnull())
         elif fill is None and len(curves.domain) > 1:
-            result = result.where(_ever_observed(curves))
+            result = only_where(result, _ever_observed(curves))
         return curves.data.copy(data=result.data).drop_encoding()
 
     return map_variables(data, domain, change)

@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier
 
 from dfda import metrics
 from dfda.curves.gathering import as_slice
-from dfda.curves.mapping import beside, on_host
+from dfda.curves.mapping import beside, on_host, only_where
 from dfda.curves.splits import folds, resolve
 from dfda.models.base import seed_of
 from dfda.models.wrapping import Pairs, by_target, settings_of
@@ -81,7 +81,7 @@ def box_of(mask: np.ndarray, dims: tuple[Hashable, ...]) -> dict[Hashable, Any]:
 
 def _hidden(data: xr.Dataset, inside: xr.Variable, names: list[Hashable]) -> xr.Dataset:
     varying = [data[name] for name in names if set(inside.dims) <= set(data[name].dims)]
-    return data.assign({item.name: item.variable.where(beside(inside, item.variable)) for item in varying})
+    return data.assign({item.name: only_where(item.variable, beside(inside, item.variable)) for item in varying})
 
 
 def _scores(tested: Pairs, prediction: xr.Dataset, classifies: bool) -> dict[str, xr.Dataset]:
@@ -108,8 +108,8 @@ def _assemble(predictions: list[tuple[dict, xr.Dataset]], owner: xr.Variable, pa
         else:
             values = parts[0][1].isel(_back(parts[0][0], owner))
             for number, (box, part) in enumerate(parts[1:], 1):
-                values = part.isel(_back(box, owner)).where(beside(owner == number, part), values)
-        values = values if (owner >= 0).all() else values.where(beside(owner >= 0, values))
+                values = only_where(part.isel(_back(box, owner)), beside(owner == number, part), values)
+        values = values if (owner >= 0).all() else only_where(values, beside(owner >= 0, values))
         result[name] = xr.DataArray(values.transpose(*truth.dims).data, truth.coords, truth.dims, attrs=truth.attrs)
     return xr.Dataset(result)
 

@@ -121,6 +121,20 @@ def beside(small: xr.Variable, data: xr.Variable) -> xr.Variable:
     return small.copy(data=small.data.map_blocks(like, meta, meta=meta.reshape((0,) * small.ndim), token="dfda_move"))
 
 
+def only_where(values: xr.Variable, mask: xr.Variable, other: Any = np.nan) -> xr.Variable:
+    """As `values.where`, which would put a number for `other` in main memory whatever the device."""
+    if values.dtype.kind not in "fiub":
+        return values.where(mask, other)
+    result = xr.apply_ufunc(lambda kept, at, rest: np.where(at, kept, rest), values, mask, other, dask="allowed")
+    result.attrs = values.attrs
+    return result
+
+
+def ratio(above: xr.Variable, below: xr.Variable) -> xr.Variable:
+    """NaN, and no warning, unless `below` is positive."""
+    return above / only_where(below, below > 0)
+
+
 def on_host(data: xr.Variable) -> xr.Variable:
     """A variable in main memory, lazily if it is lazy."""
     if data.chunks is None:

@@ -113,10 +113,8 @@ class Pairs:
         """One of `dfda.metrics` for each target, under the model's measure."""
         domain = {dim: names or None for dim, names in self.domain.items()}
         measure = self.X[self.measure] if isinstance(self.measure, str) and self.measure in self.X else self.measure
-        on_y = (
-            set(getattr(measure, "dims", ["unlabelled"])) <= set(domain)
-            or isinstance(measure, str)
-            and measure in self.y.variables
+        on_y = set(getattr(measure, "dims", ["unlabelled"])) <= set(domain) or (
+            isinstance(measure, str) and measure in self.y.variables
         )
         return metric(self.y, prediction, domain=domain, measure=measure if on_y else None)
 
