@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, check_cv
 
 from dfda.curves.calendars import holds_dates
 from dfda.curves.samples import Samples
@@ -52,6 +52,8 @@ def resolve(cv: Any, samples: Samples) -> Any:
     """`cv` with "auto" decided: `Blocked` along time if there is one, and otherwise "random"."""
     if isinstance(cv, int | np.integer):
         return KFold(int(cv))
+    if isinstance(cv, list) and cv and all(isinstance(split, tuple | list) and len(split) == 2 for split in cv):
+        return check_cv(cv)
     if isinstance(cv, str) and cv == "auto":
         times = [name for name in _times(samples) if _ranks(samples, name).max() + 1 >= N_FOLDS]
         return Blocked(times[0]) if times else "random"
