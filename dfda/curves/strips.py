@@ -19,6 +19,7 @@ from dfda.engine.blocks import Blocks, add, folded, take
 from dfda.engine.calls import Call
 from dfda.numerics import strips
 from dfda.numerics.arrays import Array, like, namespace, pieces, to_host
+from dfda.numerics.gaps import MAX_RANK
 from dfda.numerics.strips import PIECE_VALUES, Strip
 
 
@@ -39,7 +40,8 @@ class Rounds:
     """
 
     def __init__(self, source: Source, chunks: Chunks, room: float) -> None:
-        resources, point_bytes = source.resources, source.samples.size * max(c.data.itemsize for c in source.inputs)
+        resources, itemsize = source.resources, max(column.data.itemsize for column in source.inputs)
+        point_bytes = source.samples.size * itemsize + 8 * (MAX_RANK + 4)  # its values, and its entries in a `Strip`
         spans = list(_windows(source, chunks))
         sizes = [span.stretch.stop for span in spans]
         wanted = max(max(sizes) / resources.threads, min(sum(sizes) / resources.threads, BLOCK_BYTES[1] / point_bytes))
@@ -56,9 +58,15 @@ class Rounds:
                 free -= stretch.stop - stretch.start
         self.rounds = [panels[i : i + resources.threads] for i in range(0, len(panels), resources.threads)]
         held = min(width * resources.threads_per_worker, sum(sizes)) * point_bytes
-        self.memory = held + 6 * 8 * min(PIECE_VALUES, sum(sizes) * source.samples.size) * resources.threads_per_worker
+        self.memory = held + self.scratch(source)
         read = ({id(s.tiles): prod(shape_of(s.window)) for panel in round_ for s in panel} for round_ in self.rounds)
         self.passes = -(-sum(sum(windows.values()) for windows in read) // sum(sizes))
+
+    @staticmethod
+    def scratch(source: Source) -> int:
+        """What the threads of a worker hold while they encode pieces of their strips."""
+        values = source.samples.size * sum(column.variable.grid.size for column in source.inputs)
+        return 4 * 8 * min(PIECE_VALUES, values) * source.resources.threads_per_worker
 
 
 class Wide:

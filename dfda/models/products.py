@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse.linalg import eigsh
 
-from dfda.curves.source import Column, Source
+from dfda.curves.source import BLOCK_BYTES, Column, Source
 from dfda.curves.strips import Rounds, Wide
 from dfda.curves.survey import EXAMPLE_ROWS, EXAMPLE_VALUES, Survey
 from dfda.engine.blocks import FAN_IN, Blocks, add
@@ -49,16 +49,15 @@ def sum_memory(source: Source, size: float) -> float:
 
 
 def survey_memory(source: Source) -> float:
-    """What the first pass holds: stored chunks, pointwise moments, and the examples for the gap models."""
-    columns, threads = source.inputs + source.targets, source.resources.threads_per_worker
-    n_samples, chunks = source.samples.size, source.chunks(tiled=True)
-    tile = max(_stored_bytes(column, prod(map(max, chunks)), len(chunks)) for column in columns)
-    sizes = [column.variable.grid.size for column in source.inputs]
-    rows = [min(n_samples, EXAMPLE_ROWS, max(EXAMPLE_VALUES // size, 16) * 1.5) for size in sizes]
-    examples = [
-        8 * (count * (size + MAX_RANK**2 // 2) + MAX_RANK * size) for count, size in zip(rows, sizes, strict=True)
-    ]
-    return 3 * threads * tile + 2 * sum(examples) + 5 * max(examples) + 8 * 50 * width_of(columns) + 64 * n_samples
+    """What the first pass holds: tiles, pointwise moments, and the examples that the gap models are fitted to."""
+    columns, n_samples = source.inputs + source.targets, source.samples.size
+    examples = []
+    for column in source.inputs:
+        size = column.variable.grid.size
+        rows = min(EXAMPLE_ROWS, max(EXAMPLE_VALUES // size, 16))
+        examples.append(8 * min(n_samples, rows + 2 * rows**0.5) * (size + MAX_RANK**2))
+    fitting = 2 * sum(examples) + 2.5 * max(examples) + 8 * 20 * width_of(columns)
+    return _tile_memory(source, columns) + fitting + 64 * n_samples
 
 
 def row_memory(source: Source, columns: list[Column]) -> float:
@@ -73,14 +72,12 @@ def row_memory(source: Source, columns: list[Column]) -> float:
 
 def plan_rounds(source: Source, other_memory: float) -> tuple[Rounds, float]:
     """The rounds that fit beside `other_memory`, and all that they hold."""
-    chunks, threads = source.chunks(tiled=True), source.resources.threads_per_worker
-    tile = max(_stored_bytes(column, prod(map(max, chunks)), len(chunks)) for column in source.inputs)
-    n_samples = source.samples.size
-    # Encoders and strips, the gap models' evidence, and each thread's share of the Gram matrix.
-    fixed = 8 * (12 + 2 * MAX_RANK) * width_of(source.inputs) + 3 * threads * tile + other_memory
+    chunks, threads, n_samples = source.chunks(tiled=True), source.resources.threads_per_worker, source.samples.size
+    # The encoders, the gap models' evidence, and each thread's share of the Gram matrix.
+    fixed = 8 * (10 + MAX_RANK) * width_of(source.inputs) + _tile_memory(source, source.inputs) + other_memory
     fixed += 8 * n_samples * max(n_samples, MAX_RANK**2) * (2 * threads + 3)
     budget = source.resources.budget
-    rounds = Rounds(source, chunks, max(0.5 * (budget - fixed), 0.05 * budget))
+    rounds = Rounds(source, chunks, max(0.7 * (budget - fixed) - Rounds.scratch(source), 0.05 * budget))
     return rounds, fixed + rounds.memory
 
 
@@ -105,9 +102,14 @@ def leading_eigenpairs(matrix: np.ndarray, count: int, seed: int) -> tuple[np.nd
     return np.where(values > 1e-14 * max(values[0], 0), values, 0.0), np.ascontiguousarray(vectors)
 
 
-def _stored_bytes(column: Column, rows: int, n_dims: int) -> int:
-    """A tile, or the stored chunk that it comes from."""
-    data = column.data
-    if not isinstance(data, da.Array):
-        return 8 * rows * max(prod(data.shape[n_dims:]), column.variable.grid.size)
-    return max(prod(data.chunksize), rows * prod(data.chunksize[n_dims:]), min(data.size // 8, 2**23)) * data.itemsize
+def _tile_memory(source: Source, columns: list[Column]) -> float:
+    """Each thread has a stored chunk or a tile in hand, and the next on its way."""
+    resources, chunks = source.resources, source.chunks(tiled=True)
+    rows, threads, tiles = prod(map(max, chunks)), resources.threads_per_worker, []
+    for data in (column.data for column in columns):
+        if isinstance(data, da.Array):
+            joined = min(data.size / 8, BLOCK_BYTES[1] / 8, resources.budget / (96 * threads))
+            tiles.append(data.itemsize * max(prod(data.chunksize), rows * prod(data.chunksize[len(chunks) :]), joined))
+        else:
+            tiles.append(8 * rows * prod(data.shape[len(chunks) :]))
+    return 3 * threads * max(tiles)
