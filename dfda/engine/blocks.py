@@ -44,6 +44,13 @@ class Blocks:
         """Make the blocks, and keep them in this process if `other` is here."""
         return self.persist() if other.client else Blocks(self.compute())
 
+    def without_history(self) -> "Blocks":
+        """The same blocks, sent anew one by one, so that the scheduler may forget the tasks that made them."""
+        if self.client is None:
+            return self
+        values = (Blocks([part], self.client).compute() for part in self.parts)
+        return Blocks((start(value, self.client)[0] for value in values), self.client)
+
     def shared(self) -> "Blocks":
         """Prepare for use by several calls of one run. Dask shares results by itself; plain threads do not."""
         return self if self.client or needs_dask(self.parts) else self.persist()

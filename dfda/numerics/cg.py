@@ -9,6 +9,7 @@ import numpy as np
 from dfda.numerics.arrays import Array, RowBlocks, like, namespace, to_host
 
 Inner = Callable[[Array, Array], Array]
+HISTORY = 40  # steps that a cluster remembers, and does again when a worker dies
 PATIENCE = 25  # steps in float32 without progress before the true residual is looked at
 
 
@@ -78,6 +79,10 @@ def solve(
         else:
             checked, lowest, waited = solution, math.inf, 0
             while True:
+                if direction and n_iter % HISTORY == 0:
+                    solution, residuals, checked = _cut_loose(targets, solution, residuals, checked)
+                    direction = _Direction(*_cut_loose(targets, *direction[:2]), direction.curvature)
+                    best = best._replace(solution=_cut_loose(targets, best.solution)[0])
                 direction = _next_direction(system, system.inner, residuals, direction)
                 step = _divide(_inner(system.inner, direction.search, residuals), direction.curvature)
                 solution = solution.map(_moved, direction.search, step).persist()
@@ -130,6 +135,11 @@ def _next_direction(system: System, inner: Inner, residuals: RowBlocks, last: _D
         search = orthonormal(search)
     image = system.apply(search, exact=False)
     return _Direction(search, image, _inner(inner, search, image))
+
+
+def _cut_loose(targets: RowBlocks, *vectors: RowBlocks) -> Any:
+    """The vectors without their history, on the device of `targets` again."""
+    return [item.without_history().map(like, targets).persist() for item in vectors]
 
 
 def _true_residuals(system: System, targets: RowBlocks, solution: RowBlocks) -> RowBlocks:
