@@ -14,10 +14,12 @@ from dfda.models.ridge.costs import LARGEST_RANK, Size
 from dfda.models.ridge.matrix import tile_bytes
 from dfda.models.ridge.pointwise import is_pointwise
 from dfda.models.ridge.problem import GRAM_BYTES
-from dfda.models.ridge.systems import precisions, require_direct_fits
-from dfda.models.ridge.tuning import TEST_ROWS, TRAIN_ROWS
+from dfda.models.ridge.systems import FILL, precisions, require_direct_fits
+from dfda.models.ridge.tuning import SAMPLE_BYTES, SAMPLE_ROWS
+from dfda.models.ridge.scores import EXACT_ROWS
 
 TYPICAL_ALPHA, TYPICAL_NODES = 0.1, 64
+BUFFER_BYTES = 2**25  # for each thread: a tile, and what BLAS keeps
 
 
 def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) -> Plan:
@@ -32,10 +34,9 @@ def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) ->
     threads, data = resources.threads_per_worker, 8 * rows * (inputs + outputs)
     reading = threads * 4 * min(data, BLOCK_BYTES[1], resources.budget / (12 * threads))
     tuning = bool(kernel.tuned()) or alphas is None
-    sample = min(rows, TRAIN_ROWS)
-    trials = tuning * min(
-        threads * 8 * sample * (4 * sample + 2 * min(rows, TEST_ROWS)) + 3 * min(data, 2**29), resources.budget
-    )
+    sample = min(rows, SAMPLE_ROWS)
+    order = min(sample, EXACT_ROWS)
+    trials = tuning * (threads * 8 * order * (6 * order + sample) + 4 * min(data * sample / rows, SAMPLE_BYTES))
     passes = 2 + tuning + 3 * (alphas is not None and len(alphas) > 1) + (model.checkpoint is not None)
     if model.solver == "auto" and is_pointwise(kernel, job.inputs):
         solver, size, flops = "lattice", 8 * outputs * TYPICAL_NODES, 2 * rows * outputs * TYPICAL_NODES * 100
@@ -72,9 +73,9 @@ def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) ->
             / 2
             * (outputs if single else 1)
         )
-        tiles = (pieces or 1) * (tile_bytes(rows, np.float64) + tile_bytes(rows, np.float32))
+        tiles = (pieces or 1) * tile_bytes(rows, np.float64)
         factor = own.direct_bytes(direct_dtype) if direct else 16 * rows * min(rows, LARGEST_RANK) / resources.n_workers
-        memory = max(own.base_bytes + factor + tiles / resources.n_workers, reading + 3 * data / resources.n_workers)
-    memory = min(max(memory, trials), resources.budget)
-    flops += tuning * 60 * sample**3
+        memory = max(own.base_bytes + factor + tiles / (1 if direct else resources.n_workers), reading + 3 * data / resources.n_workers)
+    memory = min(max(memory, trials) / FILL + threads * BUFFER_BYTES, resources.budget)
+    flops += tuning * 6 * order**2 * (10 * order + sample)
     return Plan.of(model, job.source, job.inputs, solver=solver, passes=passes, memory=memory, size=size, flops=flops)

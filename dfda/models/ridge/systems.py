@@ -12,14 +12,15 @@ from dfda.engine.calls import Call
 from dfda.engine.threads import blas_threads
 from dfda.models.ridge.binding import Part
 from dfda.models.ridge.costs import Size
-from dfda.models.ridge.matrix import KernelMatrix, tile_bytes
+from dfda.models.ridge.matrix import Deflated, KernelMatrix, tile_bytes
 from dfda.numerics import cg, dense
 from dfda.numerics.arrays import Array, like, namespace
 from dfda.numerics.lowrank import pivoted_cholesky
 from dfda.numerics.preconditioners import Outer, Shifts, by_column
 
 LEAST_FLOAT32_ROWS = 3000  # below this, float64 corrections cost more than float32 saves
-WIDE_INPUTS = 256  # from here on, tiles cost so much that they are kept in float64 too
+FLOAT32_NOISE = 2e-3  # of the penalty
+FILL = 0.8  # of the free budget; the rest is for uneven shares, messages and the allocator
 OUTER_RANK = 3000
 
 
@@ -28,6 +29,8 @@ class System:
 
     inner: cg.Inner | None = None
     name: str
+    working: KernelMatrix | Deflated
+    _deflation = 1.0  # the size of the working entries beside those of the kernel
 
     def __init__(self, part: Part, matrix: KernelMatrix, size: Size, scale: float, dtype: Any) -> None:
         self.part, self.matrix, self.size, self.scale, self.dtype = part, matrix, size, scale, dtype
@@ -35,14 +38,14 @@ class System:
 
     @property
     def noise(self) -> float:
-        return rounding(self.size.rows, self.scale, self.dtype)
+        return rounding(self.size.rows, self.scale * self._deflation, self.dtype)
 
     def focus(self, columns: slice, seen: Blocks | None, alpha: float) -> None:
         self.columns, self.seen, self.alpha = columns, seen, alpha
         self.deltas = None if self.part.deltas is None else self.part.deltas[columns]
 
     def apply(self, vectors: Blocks, exact: bool) -> Blocks:
-        products = self.matrix(vectors, np.float64 if exact else self.dtype)
+        products = self.matrix(vectors, np.float64) if exact else self.working(vectors, self.dtype)
         return vectors.map(add_penalty, products, self.deltas, self.alpha, self.seen).persist()
 
     def promote(self) -> bool:
@@ -61,7 +64,7 @@ class System:
 
     @property
     def _free_bytes(self) -> float:
-        return self.size.resources.budget - self.size.base_bytes
+        return FILL * (self.size.resources.budget - self.size.base_bytes)
 
 
 class Iterative(System):
@@ -99,22 +102,32 @@ class Iterative(System):
         self._outer: Outer | None = None
         self._shifts: Shifts | None = None
         self._factors, self._inverse = [], None  # type: ignore[assignment]
-        self.matrix.keep(0)
-        most = max(size.largest_rank(self.dtype) // len(pieces), 8)
+        self.working, self._deflation = self.matrix, 1.0
+        self.matrix.keep(0, None)
+        # Woodbury's identity cancels down to α over the largest eigenvalue, which rounding must not reach.
+        coarse = self.dtype == np.float32 and rounding(size.rows**2, self.scale, np.float32) < 0.15 * self.least_alpha
+        dtype = np.float32 if coarse else np.float64
+        most = max(size.largest_rank(dtype) // len(pieces), 8)
         alpha = self.least_alpha / (1.0 if self.part.deltas is None else self.part.deltas.max() or 1.0)
         batch = min(int(np.clip(size.rows / 100, 64, 512)), most)
 
         def enough(rank: int, trace: float, before: float) -> bool:
             if size.pieces:
                 return rank + batch > min(most, self._outer_rank // 3) or trace < alpha
-            return rank + batch > most or not size.worth_more_rank(rank, batch, trace, before, alpha, self.dtype)
+            return rank + batch > most or not size.worth_more_rank(rank, batch, trace, before, alpha, dtype)
 
-        factors = [pivoted_cholesky(piece.kernel, self.matrix.features, self.dtype, batch, enough) for piece in pieces]
+        factors = [pivoted_cholesky(piece.kernel, self.matrix.features, dtype, batch, enough) for piece in pieces]
         self._factors = [factor for factor, _ in factors]
-        held = sum(rank for _, rank in factors) * size.rows * np.dtype(self.dtype).itemsize * (2 if size.pieces else 1)
+        held = sum(rank for _, rank in factors) * size.rows * np.dtype(dtype).itemsize * (2 if size.pieces else 1)
         free = self._free_bytes - held / size.resources.n_workers
-        both = 3 * tile_bytes(size.rows, np.float32) <= free * size.resources.n_workers and size.inputs >= WIDE_INPUTS
-        self.matrix.keep(free, *dict.fromkeys([self.dtype, np.float64 if both else self.dtype]))
+        whole = tile_bytes(size.rows, np.float32) + 8 * size.rows * size.inputs <= free * size.resources.n_workers
+        if self.dtype == np.float32 and whole and not size.pieces:
+            self.working = Deflated(self.matrix, self._factors[0], size.inputs)
+            self._deflation = self.working.entry * (self.least_alpha / alpha) / self.scale
+        if self.noise > FLOAT32_NOISE * self.least_alpha:
+            self.working, self._deflation, self.dtype = self.matrix, 1.0, np.float64
+        if self.working is self.matrix:
+            self.matrix.keep(free, self.dtype)
 
     @property
     def _outer_rank(self) -> int:
@@ -150,7 +163,8 @@ class Direct(System):
 
     def _prepare(self) -> None:
         self._held: Blocks | None = None
-        self.matrix.keep(self._free_bytes - self.size.direct_bytes(self.dtype), np.float64)
+        room = self._free_bytes - self.size.direct_bytes(self.dtype)
+        self.matrix.keep(room / self.size.resources.n_workers, np.float64)  # all tiles go to the one that factorizes
 
     @property
     def _threads(self) -> int:
@@ -168,10 +182,10 @@ def choose_system(part: Part, matrix: KernelMatrix, size: Size, scale: float, al
 
 
 def precisions(size: Size, scale: float, alpha: float) -> tuple[Any, Any]:
-    """For CG and for a direct solve: float32 wherever its rounding is small beside the penalty."""
-    single = size.rows >= LEAST_FLOAT32_ROWS and rounding(size.rows, scale, np.float32) < 0.02 * alpha
+    """What CG tries first, and what a direct solve does: float32 wherever its rounding is small beside the penalty."""
+    noise = rounding(size.rows, scale, np.float32) / alpha if size.rows >= LEAST_FLOAT32_ROWS else np.inf
     plain = size.shifts == 1 and not size.gaps and not size.pieces
-    return np.float32 if single else np.float64, np.float32 if single and plain else np.float64
+    return np.float32 if noise < 1 else np.float64, np.float32 if plain and noise < 0.01 else np.float64
 
 
 def require_direct_fits(size: Size, dtype: Any) -> None:
