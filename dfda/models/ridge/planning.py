@@ -75,7 +75,10 @@ def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) ->
         )
         tiles = (pieces or 1) * tile_bytes(rows, np.float64)
         factor = own.direct_bytes(direct_dtype) if direct else 16 * rows * min(rows, LARGEST_RANK) / resources.n_workers
-        memory = max(own.base_bytes + factor + tiles / (1 if direct else resources.n_workers), reading + 3 * data / resources.n_workers)
+        memory = max(
+            own.base_bytes + factor + tiles / (1 if direct else resources.n_workers),
+            reading + 3 * data / resources.n_workers,
+        )
     memory = min(max(memory, trials) / FILL + threads * BUFFER_BYTES, resources.budget)
     flops += tuning * 6 * order**2 * (10 * order + sample)
     return Plan.of(model, job.source, job.inputs, solver=solver, passes=passes, memory=memory, size=size, flops=flops)
