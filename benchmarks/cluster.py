@@ -16,12 +16,13 @@ from benchmarks.harness import measure, peak_gb, report, row
 
 STEPS = 200
 WORKERS, PROJECTED = (2, 4, 8), 100
-FLOPS, BANDWIDTH = 6e10, 1.25e9  # assumed for the projection: a thread's rate, and 10 Gbit/s for each machine
+BANDWIDTH = 1.25e9  # 10 Gbit/s for each machine, assumed for the projection
 COUNTS = Counter()  # of this process
 
 MEMORY_CASES = {  # name: workload, curves, estimator, its options
     "cg": ("next_day", 20_000, "ridge", {"solver": "cg"}),
     "cg, tight": ("next_day", 20_000, "ridge", {"solver": "cg", "memory": "300MB"}),
+    "cg, narrow": ("next_day", 12_000, "ridge", {"solver": "cg", "memory": "400MB"}),
     "cg, wide": ("week_to_day", 12_000, "ridge", {"solver": "cg", "memory": "400MB"}),
     "direct": ("next_day", 6_000, "ridge", {"solver": "direct"}),
     "tuned": ("next_day", 6_000, "ridge", {"kernel": None, "alpha": "auto"}),
@@ -91,10 +92,11 @@ def idle_gb():
     return peak_gb()
 
 
-def memory_side(folder, kind, options):
-    import dfda
+def memory_side(address, folder, kind, options):
+    """This process is the client alone."""
+    from distributed import Client
 
-    with dfda.local_cluster(2, memory_limit="4GB") as client:
+    with Client(address) as client:
         model, data = estimator(kind, **options), opened(folder)
         plan, idle, own = model.plan(*data), client.run(idle_gb), idle_gb()
         model.fit(*data)
@@ -104,15 +106,18 @@ def memory_side(folder, kind, options):
 
 @row("C1")
 def memory_against_the_plan(cases=MEMORY_CASES):
+    import dfda
+
     weather = workloads.stations()
     for name in cases:
         workload, n, kind, options = MEMORY_CASES[name]
-        with stored(workload, n, weather) as folder:
-            mb = {key: 1e3 * gb for key, gb in measure(memory_side, folder, kind, options, repeats=1).items()}
+        with stored(workload, n, weather) as folder, dfda.local_cluster(2, memory_limit="4GB") as client:
             X = opened(folder)[0]
             inputs = f"{X.sizes['sample']:,} curves, {8e-6 * sum(item.size for item in X.values()):.0f} MB as float64"
-        text = f"{name} ({inputs}): {mb['used']:.0f} MB on a worker, of {mb['planned']:.0f} planned"
-        report("C1", f"{text}; {mb['client']:.0f} MB on client and scheduler together", mb["used"] <= mb["planned"])
+            gb = measure(memory_side, client.scheduler.address, folder, kind, options, repeats=1)
+        used, planned, own = (1e3 * gb[key] for key in ("used", "planned", "client"))
+        text = f"{used:.0f} MB on a worker, of {planned:.0f} planned; {own:.0f} MB on the client"
+        report("C1", f"{name} ({inputs}): {text}", used <= planned)
 
 
 def long_side(folder, kind, large):
@@ -209,6 +214,8 @@ def step_side(folder):
 
 @row("C3")
 def cost_of_a_step():
+    from dfda.models.plans import FLOPS
+
     with stored("next_day", 80_000, None) as folder:
         result = measure(step_side, folder, repeats=1)
     for name in RUNS:
@@ -216,12 +223,11 @@ def cost_of_a_step():
         # Block pairs and shards grow as the workers do, so each figure is fitted by a line. None may fall.
         line = np.polyfit(WORKERS, table, 1)
         projected = np.maximum(np.polyval(line, PROJECTED), table[-1])
-        if name != "MLP":
-            projected[3] = table[-1, 3]  # the same matrix, however it is cut
+        projected[3] = table[-1, 3]  # the same work, however it is cut
         for count, (tasks, sent, head, operations, cpu) in [*zip(WORKERS, table, strict=True), (PROJECTED, projected)]:
             text = f"{tasks:.0f} tasks, {operations / 1e9:.2f} GFLOP, {sent / 1e6:.1f} MB from workers, "
             text += f"{head / 1e6:.1f} MB and {1e3 * cpu:.0f} ms of CPU from client and scheduler"
             report("C3", f"{name}, {count} workers{' (PROJECTION)' * (count == PROJECTED)}: {text}")
         overhead = cpu + (head + sent / PROJECTED) / BANDWIDTH
-        text = f"{overhead:.2f} s + operations / {PROJECTED * FLOPS:.0e} a second"
+        text = f"{overhead:.2f} s + operations / {PROJECTED * FLOPS['cpu']:.0e} a second"
         report("C3", f"{name}, PROJECTION of a step on {PROJECTED} workers: {text}")

@@ -18,7 +18,8 @@ from conftest_trials import at_step, kernel_ridge, network, resumed, wait_until,
 
 import dfda
 from dfda.engine import checkpoints
-from dfda.models.ridge import estimator
+from dfda.models.ridge import estimator, exact
+from dfda.numerics import cg
 
 both = pytest.mark.parametrize("make", [kernel_ridge, network])
 X, y = weather_pairs()
@@ -269,3 +270,16 @@ def test_workers_that_share_no_files_work_through_s3(s3, tmp_path, monkeypatch):
         finally:
             worker.terminate()
             worker.wait()
+
+
+def test_cg_on_the_workers_forgets_its_history_and_survives_a_kill(client, monkeypatch):
+    monkeypatch.setattr(exact, "CLIENT_VECTOR_BYTES", 0)  # as for many curves
+    monkeypatch.setattr(cg, "HISTORY", 2)
+    counts = []
+
+    def count():
+        counts.append(len(client.cluster.scheduler.tasks))
+
+    with at_step(4, count), at_step(6, count), at_step(7, lambda: kill(client)):
+        assert_as_good(kernel_ridge().fit(X, y), kernel_ridge)
+    assert counts[1] < 1.15 * counts[0]

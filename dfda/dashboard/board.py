@@ -56,7 +56,7 @@ class Fit:
             key = event["phase"], name
             if key in self.traces and event["step"] <= self.traces[key].points[-1][0]:  # a phase may come again
                 del self.traces[key]
-            if math.isfinite(value):
+            if math.isfinite(value) and name != "epoch":  # which is shown as text
                 self.traces.setdefault(key, Trace()).add(event["step"], value)
         for key in list(self.traces)[:-TRACES]:
             del self.traces[key]
