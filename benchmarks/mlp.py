@@ -35,7 +35,7 @@ def dfda_from_zarr(epochs):
         store = Path(folder) / "curves.zarr"
         dfda.write_curves(X.assign(tomorrow=y), store, domain="hour")
         with dfda.local_cluster(2) as client:
-            client.run(_import_dfda)  # as the peer's import is not timed either
+            client.run(import_dfda)  # as the peer's import is not timed either
             with Clock() as clock:
                 curves = dfda.open_curves(store)
                 model = dfda.FunctionalMLPRegressor(domain="hour", max_epochs=epochs, progress=False)
@@ -43,7 +43,7 @@ def dfda_from_zarr(epochs):
     return {"seconds": clock.seconds, "rmse": rmse(model.predict(X_test), y_test)}
 
 
-def _import_dfda():
+def import_dfda():
     import dfda  # noqa: F401
 
 

@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dfda.curves.encoding import Encoder, Scaler, enough, infinite_values
 from dfda.curves.layout import Layout, Variable
-from dfda.curves.samples import Cell, Chunks, cells, shape_of
+from dfda.curves.samples import Cell, Chunks, cells, fit_chunks, shape_of
 from dfda.curves.source import Column, Source
 from dfda.engine.blocks import Blocks, add, folded, take
 from dfda.engine.calls import Call
@@ -71,16 +72,18 @@ def take_survey(
     among: np.ndarray | None = None,
     model_gaps: bool = True,
     precise: bool = True,
+    most_rows: int | None = None,
 ) -> Survey:
     """Read the data once, in the chunks it has; and once more if some samples must be left out.
 
     Columns are numbered through the inputs and then the targets. Their `projections` ride on the first pass.
     Only the samples that `among` marks are used. Without `model_gaps`, the encoder leaves gaps in X as NaN.
-    Unless `precise`, figures from float32 data have only its precision.
+    Unless `precise`, figures from float32 data have only its precision. `most_rows` bounds the blocks of projections.
     """
     if not 0 <= min_observed <= 1:
         raise ValueError(f"min_observed must be a share between 0 and 1; got {min_observed!r}.")
     chunks, n_inputs = source.chunks(tiled=True), len(source.inputs)
+    chunks = chunks if most_rows is None or prod(map(max, chunks)) <= most_rows else fit_chunks(chunks, most_rows)
     n_modelled = n_inputs if model_gaps else 0
     summaries, projected = _summarize(source, chunks, None, projections or {}, n_modelled, precise)
     keep = _usable(source, summaries, min_observed, among)
@@ -99,7 +102,7 @@ def take_survey(
     return Survey(
         source,
         Encoder(inputs, tuple(scalers[:n_inputs]), min_observed),
-        targets and Encoder(targets, tuple(scalers[n_inputs:])),
+        Encoder(targets, tuple(scalers[n_inputs:])) if targets else None,
         keep,
         n_samples,
         any(gaps[:n_inputs]),
@@ -231,7 +234,7 @@ def _assemble(variable: Variable, tallies: list[tuple[Cell, _Tally]], chunks: Ch
     order = np.argsort(np.concatenate(tallies[0][1].example_ids))
     moments, examples = np.empty((3, *shape)), np.empty((len(order), *shape))
     for window, tally in tallies:
-        moments[:, *window] = np.reshape(tally.moments, (3, *shape_of(window)))
+        moments[:, *window] = np.stack(tally.moments).reshape(3, *shape_of(window))
         examples[:, *window] = np.concatenate(tally.examples)[order].reshape(len(order), *shape_of(window))
     moments = moments.reshape(3, -1)
     domain = variable.grid.weights.ravel() @ (moments[0] > 0)

@@ -11,7 +11,7 @@ from dfda.numerics.arrays import Array, cached_rows, namespace, to_host
 class Moments(NamedTuple):
     """Each array has one entry a point. `squares` sums the squared deviations from `mean`."""
 
-    count: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
     mean: np.ndarray
     squares: np.ndarray
 

@@ -54,7 +54,8 @@ class Architecture(Record):
     def split(self, vector: Array) -> list[list[Array]]:
         """Views of the main network's layers, and then of each learned basis's."""
         matrices = iter(as_matrices(vector, self.shapes))
-        return [list(islice(matrices, len(part.widths) - 1)) for part in (self, *self.learned)]
+        depths = [len(self.widths) - 1, *(len(basis.shapes) for basis in self.learned)]
+        return [list(islice(matrices, depth)) for depth in depths]
 
     def initial(self, seed: int) -> np.ndarray:
         rng = np.random.default_rng(seed)

@@ -87,5 +87,8 @@ class Perceptron:
 
     def _allocate(self, rows: int) -> None:
         self._rows = rows
-        self._values = [None, *(self.xp.ones((len(layer), rows), layer.dtype) for layer in self.layers[1:])]
+        self._values: list[Array] = [
+            None,
+            *(self.xp.ones((len(layer), rows), layer.dtype) for layer in self.layers[1:]),
+        ]
         self._deltas = [self.xp.empty((len(layer) - 1, rows), layer.dtype) for layer in self.layers[1:]]

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from dfda.curves.layout import as_dataset
 from dfda.curves.results import label
 from dfda.curves.samples import Chunks, Samples
 from dfda.curves.source import Source
@@ -23,7 +22,8 @@ from dfda.models.mlp.feed import Feed
 from dfda.models.mlp.full_batch import ITERATIONS, train_full_batch
 from dfda.models.mlp.sizes import SMALL, Sizes
 from dfda.models.mlp.stochastic import Trainer
-from dfda.models.mlp.targets import Targets
+from dfda.models.mlp.targets import MOST_OUTPUTS, Targets
+from dfda.models.mlp.tiles import can_read_tiles, read_tiles
 from dfda.models.mlp.training import Training
 from dfda.models.plans import Plan
 from dfda.numerics.arrays import priority, to_host
@@ -83,6 +83,9 @@ class FunctionalMLP(Estimator):
     def _targets(self, job: NetworkJob, survey: Survey) -> Targets:
         raise NotImplementedError
 
+    def _prediction_width(self) -> int:
+        return self.design_.targets.width
+
     def _job(self, X: Any, y: Any) -> NetworkJob:
         require_choice("activation", self.activation, tuple(ACTIVATIONS))
         require_choice("solver", self.solver, ("auto", "lbfgs", "stochastic"))
@@ -119,7 +122,9 @@ class FunctionalMLP(Estimator):
         projections = dict(enumerate(families)) if sizes.rides else None
         # A checkpoint knows its data by the survey's figures, so they must not vary with the chunks.
         precise = exact or self.checkpoint is not None
-        survey = self._survey(job, monitor, projections, among=among, model_gaps=not skip, precise=precise)
+        survey = self._survey(
+            job, monitor, projections, among=among, model_gaps=not skip, precise=precise, most_rows=sizes.block_rows
+        )
         weights = None if job.weights is None else job.weights / job.weights[among].mean()
         if (checkpoint := self._checkpoint(survey)) and weights is not None:
             checkpoint.identity["signature"].append(float((weights * priority(job.source.samples.ids(), 7)).sum()))
@@ -150,7 +155,15 @@ class FunctionalMLP(Estimator):
         return {"inputs_": survey.inputs, **fitted, **outputs}
 
     def _predict(self, source: Source, chunks: Chunks) -> Blocks:
-        return source.blocks(source.inputs, chunks).map(apply_network, self.design_, self.parameters_)
+        if self._predicts_from_tiles(source):
+            read = read_tiles(self.design_.features, source, chunks)
+        else:
+            read = source.blocks(source.inputs, chunks).map(integrate_curves, self.design_.features)
+        return read.map(apply_network, self.design_, self.parameters_)
+
+    def _predicts_from_tiles(self, source: Source) -> bool:
+        narrow = self._prediction_width() <= MOST_OUTPUTS  # a tile spans many rows, whose outputs must fit in a block
+        return narrow and can_read_tiles(self.design_.features, source)
 
     def _exact(self, job: Job) -> bool:
         """Whether the solver is L-BFGS."""
@@ -162,8 +175,12 @@ class FunctionalMLP(Estimator):
         return Sizes.of(job.source, families, _listed(self.hidden), outputs, self._exact(job), self.gaps == "skip")
 
 
-def apply_network(raws: tuple, design: Design, parameters: np.ndarray) -> tuple:
-    return design.predict(raws, parameters)
+def integrate_curves(raws: tuple, features: Features) -> tuple:
+    return features.read(raws)
+
+
+def apply_network(read: tuple, design: Design, parameters: np.ndarray) -> tuple:
+    return design.predict(read, parameters)
 
 
 def read_weights(sample_weight: Any, samples: Samples) -> np.ndarray:
@@ -171,7 +188,7 @@ def read_weights(sample_weight: Any, samples: Samples) -> np.ndarray:
     if isinstance(sample_weight, xr.DataArray):
         if extra := set(sample_weight.dims) - set(samples.dims):
             raise ValueError(f"sample_weight runs along {extra.pop()!r}, which is not among {samples.dims}.")
-        (matched,) = samples.match(as_dataset(sample_weight, "sample_weight"), "sample_weight").data_vars.values()
+        (matched,) = samples.match(sample_weight.to_dataset(name="dfda_weight"), "sample_weight").data_vars.values()
         weights = samples.spread(matched.variable.copy(data=to_host(matched.compute().data))).astype(float)
     else:
         weights = np.asarray(to_host(sample_weight), float)

@@ -82,7 +82,7 @@ class FunctionalMLPClassifier(ClassifierMixin, FunctionalMLP):
         source, count = self._read(X), len(self.classes_)
         grid = Grid((make_axis(CLASS, count, []),), np.ones(count), {CLASS: xr.Variable(CLASS, self.classes_)})
         layout = replace(self.labels_, variables=(Variable("probability", grid, {}),))
-        chunks = source.chunks(extra_width=count)
+        chunks = source.chunks(count, self._predicts_from_tiles(source))
         with blas_threads(1):
             return restore(self._predict(source, chunks), source, chunks, layout, self.inputs_.layout)
 

@@ -1,6 +1,5 @@
 """Everything about a network but its weights. It is settled on a small random sample of the curves."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,8 +44,9 @@ class Design(Record):
             basis.whitening = gain * whitening(integrals, y, LEAST_DAMPING["learned"], floor)
         return cls(features, targets, fixed, architecture)
 
-    def predict(self, raws: Sequence[Array], parameters: np.ndarray) -> tuple[Array, ...]:
-        x, curves, usable = self.features.read(raws)
+    def predict(self, read: tuple, parameters: np.ndarray) -> tuple[Array, ...]:
+        """Decoded outputs, from what `Features.read` gives."""
+        x, curves, usable = read
         block = whiten_curves(Examples(x, curves, x[:, :0], x[:, :0]), self.whitening)
         return self.targets.decode(outputs(block, self.architecture, parameters), usable)
 

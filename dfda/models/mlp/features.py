@@ -93,6 +93,11 @@ class Features(Record):
         return linalg.block_diag(np.empty((0, 0)), *fixed)
 
     @property
+    def scales(self) -> list[float]:
+        """What each variable's integrals over its whole grid are divided by."""
+        return [scaler.spread * _mass(variable, scaler) for variable, scaler, _ in self._parts()]
+
+    @property
     def rounding_variance(self) -> float:
         """Integrals that vary less than this are the rounding errors of a constant."""
         return max(1e-10 * np.abs(scaler.mean).max() / scaler.spread for scaler in self.inputs.scalers) ** 2 or 1e-60
@@ -102,11 +107,8 @@ class Features(Record):
 
     @cached_property
     def _centring(self) -> tuple[np.ndarray, np.ndarray]:
-        shifts, factors = [], []
-        for variable, scaler, family in self._parts():
-            shifts.append(family(scaler.expand(scaler.mean[None], 0.0))[0])
-            factors.append(np.full(family.size, 1 / (scaler.spread * _mass(variable, scaler))))
-        return np.concatenate(shifts), np.concatenate(factors)
+        shifts = [family(scaler.expand(scaler.mean[None], 0.0))[0] for _, scaler, family in self._parts()]
+        return np.concatenate(shifts), 1 / np.repeat(self.scales, list(map(len, shifts)))
 
     def _grid_curves(self, variable: Variable, scaler: Scaler, raw: Array) -> tuple[Array, np.ndarray]:
         """Standardized curves on the active points, whose plain integral is the one wanted."""
@@ -120,7 +122,7 @@ class Features(Record):
         return values, usable
 
     def _own_curves(self, variable: Variable, scaler: Scaler, raw: Array) -> tuple[np.ndarray, np.ndarray]:
-        """(rows, observations, standardized value over the row's count, and positions from -1 to 1). Padding is zero."""
+        """(rows, observations, standardized value over the row's count, and positions from -1 to 1); 0 pads it."""
         raw = to_host(raw)
         if np.isinf(raw).any():
             raise infinite_values(variable)

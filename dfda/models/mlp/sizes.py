@@ -31,6 +31,7 @@ class Sizes:
     rides: bool  # whether the integrals are taken during the survey, and kept
     keeps_raws: bool  # whether the other curves are read once, and kept
     windows: int  # how many parts of the examples take turns in memory
+    block_rows: int  # the most that a block of examples may have
     pilot_rows: int
     n_parameters: int
     memory: float
@@ -54,7 +55,6 @@ class Sizes:
         state = 8 * (6 * MEMORY + 12) * n_parameters if exact else 32 * sum(a * a + a * b + b * b for a, b in shapes)
         batch = 32 * PIECE_ROWS[resources.device == "gpu"] * (sum(hidden) + width * max(units, default=1))
         setup = max(40 * pilot_rows * width + 48 * fixed**2, 3 * min(SURVEY_BYTES, 8 * n * raw_width))
-        tiles = source.chunks(tiled=True)
         stored = max(prod(getattr(column.data, "chunksize", (0,))) for column in source.inputs + source.targets)
         block = 8 * max(_rows(source.chunks()) * (raw_width + fixed), stored)
         working = max(threads * max(BLOCK_COPIES * block, state + batch), setup) + state + SAMPLE_BYTES * n
@@ -64,8 +64,7 @@ class Sizes:
         examples = SHUFFLE_COPIES * (8 if exact else 4) * width * share
         own = skip and any(column.variable.own_dim for column in source.inputs)
         integrals = 8 * fixed * share
-        narrow = 8 * _rows(tiles) * width <= 2 * block  # a stored tile's rows must do as a block of examples
-        rides = not (learned or own) and narrow and 2 * integrals + (examples if exact else 0) <= room
+        rides = not (learned or own) and 2 * integrals + (examples if exact else 0) <= room
         integrals *= rides
         raws = source.nbytes / resources.n_workers
         keeps_raws = raws + integrals + examples <= room and raws <= room / 4
@@ -74,7 +73,8 @@ class Sizes:
         remedy = 'use solver="stochastic", which streams' if exact and n > SMALL else "use smaller chunks or layers"
         resources.require(working + held + least, "Training this network", remedy)
         windows = ceil(examples / (room - held))
-        return cls(rides, keeps_raws, windows, pilot_rows, n_parameters, working + held + examples / windows)
+        memory = working + held + examples / windows
+        return cls(rides, keeps_raws, windows, max(block // (8 * width), 1), pilot_rows, n_parameters, memory)
 
 
 def _width(column: Column, source: Source) -> int:

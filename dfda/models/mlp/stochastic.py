@@ -4,6 +4,7 @@ Rounds make up cycles, in which the step size falls to zero. Each cycle is twice
 one no longer pays on the held-out curves.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -22,9 +23,10 @@ from dfda.records import Record
 
 RATE, RATE_STEPS = 0.02, 500  # a cycle of more steps than this takes shorter ones
 WARM_UP = 16  # steps
-BATCH, GPU_BATCH, LEAST_LOCAL_BATCH = (64, 1024), (256, 4096), 64
+BATCH, GPU_BATCH, LEAST_LOCAL_BATCH = (64, 1024), (256, 4096), 32
 ROUND, CLUSTER_ROUND = 32, 96  # local steps
-CYCLE_STEPS, CYCLE_EPOCHS, CYCLES = 2000, 16, 4  # the first cycle is the shorter of these, but an epoch at least
+CYCLE_EPOCHS, CYCLE_STEPS = 16, (300, 2000)  # the first cycle: that many epochs within those steps, and one at least
+CYCLES = 4
 CHECKS = 4  # on the held-out curves, in a cycle
 PAYS = 0.01  # the share of the held-out loss that a cycle must gain
 HELD_SHARE, HELD_ROWS = (0.02, 0.1), 8192
@@ -64,9 +66,10 @@ class Trainer:
         self.held = feed.shards(Selection(held, (0, most / feed.count(held))), training.design, 1)
         bounds = GPU_BATCH if self.resources.device == "gpu" else BATCH
         self.batch = min(batch_size or int(np.clip(2 * self.n**0.5, *bounds)), self.n)
-        self.first_cycle = float(np.clip(CYCLE_STEPS * self.batch / self.n, 1, CYCLE_EPOCHS))
+        pace = self._local_batch(count := self._shard_count(self.resources.workers())) * count / self.n
+        self.first_cycle = max(pace * float(np.clip(CYCLE_EPOCHS / pace, *CYCLE_STEPS)), 1.0)
         self.limit = training.max_epochs or ceil(self.first_cycle * (2**CYCLES - 1))
-        self._loaded: tuple | None = None
+        self._dealt: dict[tuple, Shards] = {}
 
     def run(self) -> Trained:
         """Train with each penalty that is on offer, and keep the best."""
@@ -97,7 +100,7 @@ class Trainer:
         """One round, and what follows from it."""
         training, (start, end) = self.training, old.cycle
         shards = self._shards(old.epochs)
-        local = max(self.batch // shards.count, min(LEAST_LOCAL_BATCH, self.batch))
+        local = self._local_batch(shards.count)
         pace = local * shards.count / self.n  # epochs a step
         most = min(CLUSTER_ROUND if self.resources.client else ROUND, max(old.optimizer.steps // 2, 2))
         stop = min(end, (self._window(old.epochs) + 1) / self._windows) if self._windows > 1 else end
@@ -133,9 +136,9 @@ class Trainer:
         if state.failures == MOST_FAILURES:
             raise ConvergenceError(
                 f"Training still diverges at a learning rate of {state.rate:.2g}. "
-                "Lower learning_rate, look for huge values in the data, or use solver='lbfgs'."
+                "Look for huge values in the data, or use solver='lbfgs'."
             )
-        optimizer, rate = Soap.at(state.best, state.optimizer.shapes), BACK_OFF * state.rate
+        optimizer, rate = Soap.at(state.best, state.optimizer.shapes), min(BACK_OFF * state.rate, RATE)
         return replace(state, optimizer=optimizer, rate=rate, epochs=state.cycle[0], failures=state.failures + 1)
 
     def _next_cycle(self, state: Progress) -> Progress:
@@ -156,18 +159,24 @@ class Trainer:
     def _window(self, epochs: float) -> int:
         return int(epochs * self._windows + 1e-9) if self._windows > 1 else 0
 
+    def _local_batch(self, n_shards: int) -> int:
+        return max(self.batch // n_shards, min(LEAST_LOCAL_BATCH, self.batch))
+
+    def _shard_count(self, workers: Sequence[str]) -> int:
+        """One for each worker, and for each further thread that has enough rows to repay it."""
+        worthwhile = max(self.n // (self._windows * SHARD_ROWS), len(set(workers)), 1)
+        return self.training.n_shards or min(len(workers) or self.resources.threads, worthwhile)
+
     def _shards(self, epochs: float) -> Shards:
         """The shards are dealt again for each window, and whenever workers come or go."""
-        training, wanted = self.training, (self._window(epochs), self.resources.workers())
-        if wanted != self._loaded:
-            threads = len(wanted[1]) or self.resources.threads
-            count = training.n_shards or min(
-                threads, max(self.n // (self._windows * SHARD_ROWS), len(set(wanted[1])), 1)
+        training, wanted = self.training, (self._window(epochs), tuple(self.resources.workers()))
+        if wanted not in self._dealt:
+            count = self._shard_count(wanted[1])
+            self._dealt.clear()  # the last window leaves memory first
+            self._dealt[wanted] = training.feed.shards(
+                training.feed.window(self.mask, wanted[0]), training.design, count
             )
-            self.shards = None  # the last window leaves memory first
-            self.shards = training.feed.shards(training.feed.window(self.mask, wanted[0]), training.design, count)
-            self._loaded = wanted
-        return self.shards
+        return self._dealt[wanted]
 
 
 def local_steps(
@@ -195,7 +204,8 @@ def local_steps(
 
 def _batches(n_rows: int, size: int, count: int, seed: int, epochs: float) -> list[slice]:
     """The next `count` batches. Each epoch cuts the shard at other rows, and visits the pieces in another order."""
-    size, starts = min(size, n_rows), []
+    size = min(size, n_rows)
+    starts: list[int] = []
     while size and len(starts) < count:
         epoch, whole = int(epochs), n_rows // size
         rng = np.random.default_rng([seed, epoch])

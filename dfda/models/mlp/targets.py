@@ -36,6 +36,10 @@ class CurveTargets(Record):
         return cls(encoder, np.concatenate(order), kind, level, gaps)
 
     @property
+    def width(self) -> int:
+        return len(self.order)
+
+    @property
     def n_outputs(self) -> int:
         return len(self.order if self.basis is None else self.basis)
 
@@ -78,7 +82,11 @@ class CurveTargets(Record):
 class ClassTargets(Record):
     """y arrives as the number of each sample's class."""
 
-    n_outputs: int
+    width: int
+
+    @property
+    def n_outputs(self) -> int:
+        return self.width
 
     def adapted(self, y: np.ndarray) -> Self:
         return self
