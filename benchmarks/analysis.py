@@ -179,3 +179,30 @@ def agreement():
     us, them = measure(our_regression, repeats=1), measure(their_regression, peer=True, repeats=1)
     difference = np.abs(us["fitted"] - them["fitted"]).max()
     report("linear", f"scalar-on-function fit differs from scikit-fda's by at most {difference:.0e}", difference < 1e-6)
+
+
+def fold_errors():
+    from sklearn.model_selection import KFold
+
+    import dfda
+
+    # A week of Adelaide's demand, and the mean of the next: neighbouring samples overlap, as forecasts' do.
+    daily = xr.load_dataset(data_file("adelaide.nc")).mean("hour")
+    week = daily.rolling(date=7).construct("lag").dropna("date")
+    X, y = dfda.lag(week, week.demand.mean("lag"), "date", steps=7)
+    early, late = {"date": slice(1100)}, {"date": slice(1100, 1830)}
+    model = dfda.FunctionalKernelRidge(dfda.kernels.Gaussian(1.0), alpha=0.01, domain="lag")
+    figures = {"later": float(dfda.metrics.rmse(y[late], model.fit(X[early], y[early]).predict(X[late])))}
+    for name, cv in {"default": "auto", "shuffled": KFold(5, shuffle=True, random_state=0)}.items():
+        prediction = dfda.cross_validate(model, X[early], y[early], cv=cv).prediction
+        figures[name] = float(dfda.metrics.rmse(y[early], prediction))
+    return figures
+
+
+@row("validation")
+def validation():
+    if not data_file("adelaide.nc"):
+        return report("folds", "needs adelaide.nc in the folder of real data")
+    found = measure(fold_errors, repeats=1)
+    text = "RMSE in MW: default folds {default:.0f}, shuffled folds {shuffled:.0f}, the next two years {later:.0f}"
+    return report("folds", text.format(**found), abs(found["default"] / found["later"] - 1) < 0.2)

@@ -2,11 +2,9 @@
 
 import copy
 from collections.abc import Hashable
-from math import ceil
 from numbers import Real
 from typing import Any, Self
 
-import dask
 import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
@@ -14,11 +12,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from dfda.curves.calendars import holds_dates
-from dfda.curves.layout import POINT, SAMPLE, UNNAMED, kind_of
+from dfda.curves.layout import POINT, SAMPLE, UNNAMED, as_dataset, kind_of
 from dfda.curves.mapping import beside, on_host, other_dims
 from dfda.curves.splits import holdout, resolve
 from dfda.engine.resources import Resources, active_client
 from dfda.metrics import matched
+from dfda.models import calibration
 from dfda.models.base import require_choice, seed_of
 from dfda.models.saving import Saved
 from dfda.models.wrapping import Pairs, by_target, settings_of
@@ -52,7 +51,8 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
     Attributes
     ----------
     half_width_ : Dataset
-        For each target, along its domain, and along ``group`` under `by`.
+        For each target, along its domain, and along ``group`` under `by`. For a target with its own positions
+        it is a multiple of the residuals' spread at each position.
     n_calibration_ : int
     """
 
@@ -80,14 +80,15 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
         auto = isinstance(self.cv, str) and self.cv == "auto"
         cv = resolve(next(iter(settings_of(self.model, "cv")), "auto") if auto else self.cv, pairs.samples)
         train, test = holdout(cv, pairs.samples, seed_of(self.random_state), CALIBRATION_SHARE)
-        self._require_enough(np.count_nonzero(np.broadcast_to(test, pairs.samples.shape)), "")
+        calibration.require_enough(int(np.broadcast_to(test, pairs.samples.shape).sum()), self.coverage)
         return self._calibrate(clone(self.model).fit(*select(pairs, train).arguments()), select(pairs, test))
 
     def calibrate(self, X: Any, y: Any, by: str | None = None) -> Self:
         """Set the bands from curves that the fitted model was not trained on. `by` replaces the parameter."""
         self._check_parameters()
         try:
-            check_is_fitted(self.model) if hasattr(self.model, "__sklearn_tags__") else None
+            if isinstance(self.model, BaseEstimator):
+                check_is_fitted(self.model)
             # A copy, so that refitting the original cannot leave these bands around another model.
             model = copy.copy(self.model) if isinstance(self.model, Saved) else copy.deepcopy(self.model)
         except NotFittedError as error:
@@ -109,9 +110,9 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
         prediction = self.predict(X, **options)
         if kind_of(prediction) == "array":
             prediction = xr.DataArray(prediction, dims=(SAMPLE, POINT)[: prediction.ndim], name=UNNAMED)
-        centre = (
-            prediction if kind_of(prediction) == "Dataset" else prediction.to_dataset(name=next(iter(self.half_width_)))
-        )
+        if kind_of(prediction) == "DataArray":
+            prediction = prediction.rename(next(iter(self.half_width_)))
+        centre = as_dataset(prediction, "y")
         widths = self.half_width_
         if "at" in options and set(widths.dims) - {GROUP}:
             raise ValueError("The bands are calibrated on y's grid, so they cannot be given at other positions.")
@@ -120,6 +121,9 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
             width = widths[name].variable
             if self.by_ is not None:
                 width = _by_group(width, self._group_numbers(centre, X), item.variable)
+            if name in self.profiles_:
+                position, profile = self.profiles_[name]
+                width = width * calibration.spread_at(profile, item[position])
             width = beside(width, item.variable)
             for side, values in zip(sides.values(), (item.variable - width, item.variable + width), strict=True):
                 side[name] = item.copy(data=values.transpose(*item.dims).data)
@@ -132,63 +136,24 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
             raise ValueError(f"coverage must lie between 0 and 1; got {self.coverage!r}.")
 
     def _calibrate(self, model: Any, pairs: Pairs, by: str | None = None) -> Self:
-        by, prediction = by or self.by, pairs.predict(model)
-        errors = {}
-        for name in pairs.names:
-            truth = prediction[name].copy(
-                data=matched(pairs.y[name], prediction[name], "y").transpose(*prediction[name].dims).data
-            )  # type: ignore[union-attr]
-            errors[name] = on_host(abs(truth.variable - prediction[name].variable))
-        residuals = xr.Dataset(errors)
-        if residuals.nbytes < Resources.find(active_client() if residuals.chunks else None, "cpu", None).budget / 8:
-            residuals = residuals.compute()  # or else each pass predicts again
-        own = [dim for dim in pairs.domain if pairs.own_positions]
-        labels = xr.Variable((), 0) if by is None else _labels(by, prediction, pairs.X, list(pairs.samples.dims))
-        labels = labels.compute()
-        groups = np.unique(labels.values[labels.notnull().values])
-        widths, counts = [], []
-        for group in groups:
-            part = residuals if by is None else _members(residuals, labels == group)
-            where = "" if by is None else f" with {by} = {group}"
-            width, count = self._half_width(part, list(pairs.samples.dims), own, where)
-            widths.append(width)
-            counts.append(count)
-        table = widths[0] if by is None else xr.concat(widths, GROUP).assign_coords({GROUP: groups})
-        along = {
-            name: item.variable
-            for name, item in prediction.coords.items()
-            if item.dims and set(item.dims) <= set(table.dims)
-        }
-        self.half_width_ = table.assign_coords(along).assign_attrs(coverage=float(self.coverage), kind=self.kind)
-        self.model_, self.by_, self.n_calibration_ = model, by, int(sum(counts))
-        return self
-
-    def _half_width(self, residuals: xr.Dataset, samples: list, own: list, where: str) -> tuple[xr.Dataset, int]:
-        """Curves with their own positions share no point, so they get one spread for the whole domain."""
-        pooled = samples + own
-        squares, count = dask.compute((residuals**2).sum(pooled), residuals.count(pooled))
-        if any(np.isinf(item).any() for item in squares.values()):
-            raise ValueError("y or the prediction has infinite values. Set them to NaN to treat them as gaps.")
-        if self.kind == "pointwise":
-            observed = residuals.notnull().any(own) if own else residuals.notnull()
-            self._require_enough(n_curves := max(int(item.sum(samples).max()) for item in observed.values()), where)
-            return residuals.map(_quantiles, args=(pooled, self.coverage)), n_curves
-        # Each curve is scored against the others' spread, as a new one will be. That keeps the guarantee exact.
-        floor = 1e-12 * squares.max() + 1e-300
-        spread = np.sqrt((squares + floor) / count.where(count > 1))
-        scaled = residuals / np.sqrt(((squares - residuals**2).clip(0) + floor) / count.where(count > 1))
-        worst = [item.fillna(-1).max(other_dims(item, samples)) for item in scaled.values()]
-        scores = np.max([item.transpose(*samples).values.ravel() for item in dask.compute(*worst)], axis=0)
-        self._require_enough(len(scores := scores[scores >= 0]), where)
-        return spread.fillna(spread.max()) * _quantile(scores, self.coverage), len(scores)
-
-    def _require_enough(self, count: int, where: str) -> None:
-        needed = max(ceil(self.coverage / (1 - self.coverage) - 1e-9), 2)
-        if count < needed:
-            raise ValueError(
-                f"Too few calibration curves{where}: a coverage of {self.coverage} needs at least {needed}, "
-                f"and there are {count}. Use more curves, or a lower coverage."
+        by, prediction, samples = by or self.by, pairs.predict(model), list(pairs.samples.dims)
+        labels = xr.Variable((), 0) if by is None else _labels(by, prediction, pairs.X, samples).compute()
+        residuals, profiles = _residuals(pairs, prediction)
+        own = [dim for dim, names in pairs.domain.items() if set(names) & set(pairs.own_positions)]
+        solve = calibration.pointwise if self.kind == "pointwise" else calibration.simultaneous
+        if by is None:
+            table, count = solve(residuals, samples, own, self.coverage, "")
+        else:
+            groups = np.unique(labels.values[labels.notnull().values])
+            parts = ((_members(residuals, labels == group), f" with {by} = {group}") for group in groups)
+            widths, counts = zip(
+                *(solve(part, samples, own, self.coverage, where) for part, where in parts), strict=True
             )
+            table, count = xr.concat(widths, GROUP).assign_coords({GROUP: groups}), sum(counts)
+        along = {dim: prediction[dim].variable for dim in table.dims if dim in prediction.coords and dim != GROUP}
+        self.half_width_ = table.assign_coords(along).assign_attrs(coverage=float(self.coverage), kind=self.kind)
+        self.model_, self.by_, self.profiles_, self.n_calibration_ = model, by, profiles, count
+        return self
 
     def _group_numbers(self, prediction: xr.Dataset, X: Any) -> xr.Variable:
         labels = _labels(self.by_, prediction, X, other_dims(prediction, list(self.half_width_.dims)))
@@ -197,6 +162,21 @@ class ConformalBands(MetaEstimatorMixin, Saved, BaseEstimator):
 
     def _saved_parameters(self) -> dict[str, Any]:
         return super()._saved_parameters() | {"model": clone(self.model)}  # the fitted one is `model_`
+
+
+def _residuals(pairs: Pairs, prediction: xr.Dataset) -> tuple[xr.Dataset, dict[Hashable, tuple[Hashable, np.ndarray]]]:
+    """Absolute residuals. Those at a curve's own positions are divided by their spread there, which is returned too."""
+    errors = {name: item.variable - matched(pairs.y[name], item, "y") for name, item in prediction.items()}
+    residuals = xr.Dataset({name: on_host(abs(error)) for name, error in errors.items()})
+    if residuals.nbytes < Resources.find(active_client() if residuals.chunks else None, "cpu", None).budget / 8:
+        residuals = residuals.compute()  # or else each pass predicts again
+    profiles = {}
+    for name, item in list(residuals.items()):
+        along = [(key, at) for key, at in pairs.own_positions.items() if set(at.dims) <= set(item.dims)]
+        if len(along) == 1 and item.notnull().any():
+            profiles[name] = along[0][0], calibration.spread_along(item.variable, along[0][1])
+            residuals[name] = item.variable / calibration.spread_at(profiles[name][1], along[0][1])
+    return residuals, profiles
 
 
 def _labels(by: Any, prediction: xr.Dataset, X: Any, samples: list[Hashable]) -> xr.Variable:
@@ -240,23 +220,3 @@ def _by_group(table: xr.Variable, numbers: xr.Variable, prediction: xr.Variable)
         dask_gufunc_kwargs={"output_sizes": sizes},
         output_dtypes=[float],
     )
-
-
-def _quantiles(residuals: xr.DataArray, dims: list, coverage: float) -> xr.DataArray:
-    if residuals.chunks is not None:
-        residuals = residuals.chunk({dim: -1 if dim in dims else "auto" for dim in residuals.dims})
-    return xr.apply_ufunc(
-        lambda block: _quantile(block.reshape(*block.shape[: -len(dims)], -1), coverage),
-        residuals,
-        input_core_dims=[dims],
-        dask="parallelized",
-        output_dtypes=[float],
-    ).compute()
-
-
-def _quantile(scores: np.ndarray, coverage: float) -> np.ndarray:
-    """The ⌈(n + 1) × coverage⌉-th smallest of the n observed scores on the last axis: infinite if n is too small."""
-    count = np.count_nonzero(~np.isnan(scores), axis=-1, keepdims=True)
-    rank = np.ceil((count + 1) * coverage - 1e-9).astype(int)
-    found = np.take_along_axis(np.sort(scores, axis=-1), np.minimum(rank, scores.shape[-1]) - 1, axis=-1)
-    return np.where(rank <= count, found, np.inf)[..., 0]

@@ -10,7 +10,7 @@ import xarray as xr
 from dfda.bases import Fourier
 from dfda.curves.calendars import holds_dates
 from dfda.curves.grids import shared_grid
-from dfda.curves.mapping import Curves, beside, map_variables, only_where, ratio
+from dfda.curves.mapping import Curves, beside, map_variables, only_where, ratio, units_per
 from dfda.numerics.calculus import differentiate, own_average
 
 AXIS_UNITS = {"hour": "h", "day_of_year": "day", "month": "month"}  # what `cut` makes, without a units attribute
@@ -57,7 +57,9 @@ def average(data: Any, domain: Any = None, *, measure: Any = None) -> Any:
 def weights_of(curves: Curves, measure: Any) -> xr.Variable:
     """The measure of a shared grid."""
     grid, measured = shared_grid(curves.data, curves.dataset, curves.domain, measure)
-    if measure is not None and not measured:
+    cells = curves.dataset.get(measure) if isinstance(measure, str) else measure
+    of_another = isinstance(cells, xr.DataArray) and set(cells.dims) <= set(curves.dataset.dims) - set(curves.data.dims)
+    if measure is not None and not (measured or of_another):
         raise ValueError(f"measure does not match the grid of {curves.data.name!r}: it needs the domain's labels.")
     return xr.Variable(grid.dims, grid.weights)
 
@@ -98,7 +100,7 @@ def _derived_attributes(attrs: dict[Any, Any], axis: xr.DataArray, order: int) -
     unit = axis.attrs.get("units", AXIS_UNITS.get(str(axis.name), axis.name))
     unit = "h" if axis.dtype.kind == "m" or holds_dates(axis) else str(unit)
     if "units" in attrs:
-        derived["units"] = f"{attrs['units']} {unit if unit.isidentifier() else f'({unit})'}-{order}"
+        derived["units"] = units_per(attrs["units"], unit, order)
     if "long_name" in attrs:
         derived["long_name"] = f"derivative{f' of order {order}' * (order > 1)} of {attrs['long_name']}"
     return derived

@@ -12,6 +12,7 @@ domain, measure
 """
 
 from collections.abc import Callable, Hashable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -114,10 +115,10 @@ def _compare(
     return result.data if result.ndim or result.chunks is not None else float(to_host(result.data))
 
 
-def matched(forecast: Any, y: xr.DataArray, role: str) -> xr.Variable | float:
+def matched(forecast: Any, y: xr.DataArray, role: str) -> Any:
     """A forecast of the variable y, with its labels in y's order."""
-    if np.isscalar(forecast):
-        return float(forecast)  # type: ignore[arg-type]
+    if isinstance(forecast, Real):
+        return float(forecast)
     if isinstance(forecast, xr.Dataset):
         name: Hashable = next(iter(forecast)) if y.name == UNNAMED and len(forecast) == 1 else y.name
         if name not in forecast:

@@ -161,12 +161,11 @@ def skill(scores: Any, *, ax: Any = None, **style: Any) -> Any:
 def _functions(data: Any, dim: str, names: list[str], variable: Hashable, ax: Any, style: dict[str, Any]) -> Any:
     data = xr.DataArray(data, dims=(dim, POINT)) if kind_of(data) == "array" else data
     items = [item.transpose(dim, ...) for item in _variables(data, variable, least_dims=2)]
-    axes = _panels(sum(1 if item.ndim == 2 else len(names) for item in items), ax)
-    panels = iter(axes)
-    for item in items:
+    counts = [1 if item.ndim == 2 else len(names) for item in items]
+    axes = _panels(sum(counts), ax)
+    for item, end in zip(items, np.cumsum(counts), strict=True):
         for number, name in enumerate(names):
-            panel = next(panels) if item.ndim > 2 or not number else panel  # noqa: F821
-            _draw(item[number], panel, style, name)
+            _draw(item[number], axes[end - 1 if item.ndim == 2 else end - len(names) + number], style, name)
     return axes if len(axes) > 1 else axes[0]
 
 

@@ -91,7 +91,8 @@ def _shared_smoother(curves: Curves, basis: Any, penalty: float | None, periodic
         designs.append(_design(bases, spans, axis.positions))
         units = [length for _, length in spans] if len(axes) == 1 else [max(len(axis) - 1, 1)] * len(bases)
         roughnesses.append(_roughness(bases, units))
-    return Smoother(designs, roughnesses, penalty)
+    has_ends = n_coordinates == 1 and not bases[0].wraps
+    return Smoother(designs, roughnesses, penalty, axes[0].positions[:, 0] if has_ends else None)
 
 
 def _smooth_own(curves: Curves, basis: Any, penalty: float | None, periodic: Any, fill: bool, grid: Any) -> Any:
@@ -109,7 +110,7 @@ def _smooth_own(curves: Curves, basis: Any, penalty: float | None, periodic: Any
     points = np.stack(np.meshgrid(*(axis.positions for axis in shared.axes), indexing="ij"), axis=-1)
     function = partial(function, points=points.reshape(shared.size, -1))
     result = curves.apply(function, dict(zip(shared.dims, shared.shape, strict=True)))
-    coords = curves.data.coords.to_dataset().drop_dims(dim, errors="ignore").assign_coords(shared.coords).coords
+    coords = curves.data.coords.to_dataset().drop_dims([dim], errors="ignore").assign_coords(shared.coords).coords
     return xr.DataArray(result, coords)
 
 

@@ -8,10 +8,10 @@ from test_cutting import never, series
 
 from dfda.curves import anomalies as module
 from dfda.curves import climatology
-from dfda.models.anomalies import Anomalies
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
 from dfda.curves.lagging import lag, lead_of, stamp
+from dfda.models.anomalies import Anomalies
 
 
 def weather(calendar=None, year=365):

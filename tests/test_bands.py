@@ -84,6 +84,20 @@ def test_gaps_and_devices(cupy):
     assert (inside(expected, y) | y.isnull()).all("hour").mean() == pytest.approx(0.91, abs=0.02)
 
 
+def test_targets_at_their_own_positions():
+    rng = np.random.default_rng(0)
+    at, size = np.sort(rng.random((1500, 15))), rng.normal(size=(1500, 1))
+    values = size + (0.1 + at) * rng.normal(size=at.shape)
+    y = xr.DataArray(values, {"depth": (("cast", "level"), at)}, ("cast", "level"), "t")
+    x = xr.DataArray(size[:, 0], dims="cast")
+    model = Linear(1e-3, domain="depth").fit(x[:400], y[:400])
+    bands = ConformalBands(model).calibrate(x[400:900], y[400:900])
+    band = bands.predict_interval(x[900:], at=y.depth[900:])
+    assert inside(band, y[900:]).all("level").mean() == pytest.approx(0.9, abs=0.04)
+    width = bands.predict_interval(x[0], at=[0.1, 0.9]).pipe(lambda band: band.upper - band.lower)
+    assert width[1] / width[0] == pytest.approx(5, rel=0.25)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="at least 19, and there are 18"):
         ConformalBands(MODEL, 0.95).calibrate(*curves(18, 1))

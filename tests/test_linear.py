@@ -50,7 +50,7 @@ def test_it_is_ridge_regression_under_the_measure(n, q, solver, gaps, no_compute
     terms = model.coef_ * X.rename(t="input_t")
     by_hand = model.intercept_ + terms.c + dfda.average(terms.a + terms.b, "input_t")
     xr.testing.assert_allclose(by_hand.transpose(*y.dims), prediction)
-    assert model.coef_.a.units == "K / (m)"
+    assert model.coef_.a.units == "K m-1"
 
 
 @pytest.mark.parametrize("n", [150, 30])

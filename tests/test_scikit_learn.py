@@ -16,7 +16,14 @@ ESTIMATORS = [
 ]
 
 
-@parametrize_with_checks(ESTIMATORS)
+def inapplicable(estimator):
+    reason = (
+        "Weights scale the loss only, whereas repeated curves also move the standardization and the starting point."
+    )
+    return {"check_sample_weight_equivalence_on_dense_data": reason} if "MLP" in type(estimator).__name__ else {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=inapplicable)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

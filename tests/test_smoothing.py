@@ -53,7 +53,7 @@ def test_curves_of_few_points():
     data = NOISY[:3].where(False)
     data[1, 5], data[2, [10, 20]] = 2.0, [1.0, 2.0]
     result = dfda.smooth(data, "hour")
-    np.testing.assert_allclose(result, [HOURS * np.nan, HOURS * 0 + 2, HOURS / 5], atol=1e-3)
+    np.testing.assert_allclose(result, [HOURS * np.nan, HOURS * 0 + 2, HOURS.clip(4.5, 10.5) / 5], atol=1e-3)
     assert (dfda.smooth(GAPPY[:3], "hour", fill=False).isnull() == GAPPY[:3].isnull()).all()
 
 

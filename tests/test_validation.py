@@ -64,6 +64,12 @@ def test_anomalies_are_refitted_and_undone_in_each_fold(tmp_path):
     assert model.score(x, y) > 0.5
 
 
+def test_anomalies_are_saved(tmp_path):
+    anomalies = dfda.Anomalies(window=11).fit(X)
+    anomalies.save(tmp_path / "anomalies")
+    xr.testing.assert_identical(dfda.load(tmp_path / "anomalies").transform(X), anomalies.transform(X))
+
+
 def test_lazy_data_gives_a_lazy_result():
     result = dfda.cross_validate(MODEL, X.chunk(day=25), Y.chunk(station=2), cv=dfda.Blocked("day", 2))
     assert result.prediction.chunks is not None

@@ -80,6 +80,8 @@ class Curves:
 
 def map_variables(data: Any, domain: Any, change: Callable[[Curves], xr.DataArray], measure: Any = None) -> Any:
     """`data` with `change` applied to each variable that runs along the domain. The others pass through."""
+    if kind_of(data) == "array" and np.ndim(data) == 1:  # a single curve
+        return map_variables((data if hasattr(data, "reshape") else np.asarray(data))[None], domain, change)[0]
     dataset = as_dataset(data, "X")
     (found,) = read_domain(POINT if kind_of(data) == "array" else domain, [dataset])
     changed = {}
@@ -95,8 +97,10 @@ def map_variables(data: Any, domain: Any, change: Callable[[Curves], xr.DataArra
         (result,) = changed.values()
         return result.data if kind_of(data) == "array" else result.rename(data.name)
     gone = [dim for dim in found if not any(dim in item.dims for item in changed.values())]
-    result = dataset.drop_dims(gone).assign(changed)
-    return result[[name for name in dataset.data_vars if name in result.data_vars]] if gone else result
+    whole = dataset.drop_dims(gone).assign({name: item.variable for name, item in changed.items()})
+    added = {name: item.variable for new in changed.values() for name, item in new.coords.items() if name not in whole}
+    whole = whole.assign_coords(added)
+    return whole[[name for name in dataset.data_vars if name in whole.data_vars]] if gone else whole
 
 
 def change_curves(
@@ -143,7 +147,14 @@ def on_host(data: xr.Variable) -> xr.Variable:
     return data.copy(data=data.data.map_blocks(to_host, meta=meta, token="dfda_move"))
 
 
-def other_dims(data: xr.DataArray | xr.Variable, dims: Sequence[Hashable]) -> list[Hashable]:
+def units_per(above: Any, below: Any, power: int = 1) -> str:
+    """Units in the notation of the CF conventions, such as "K h-1"."""
+    return (
+        str(above) if str(below) == "1" else f"{above} {below if str(below).isidentifier() else f'({below})'}-{power}"
+    )
+
+
+def other_dims(data: xr.Dataset | xr.DataArray | xr.Variable, dims: Sequence[Hashable]) -> list[Hashable]:
     return [dim for dim in data.dims if dim not in dims]
 
 

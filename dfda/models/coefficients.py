@@ -10,6 +10,7 @@ import xarray as xr
 from dfda.curves.encoding import Encoder
 from dfda.curves.grids import Grid
 from dfda.curves.layout import Layout, Variable
+from dfda.curves.mapping import units_per
 from dfda.curves.results import label
 from dfda.numerics.arrays import Array, like
 from dfda.records import Record
@@ -77,6 +78,8 @@ class Surface(LinearMap):
             names[name]: xr.Variable([names[str(dim)] for dim in item.dims], item.values, item.attrs)
             for name, item in grid.coords.items()
         }
+        for name in (name for name in grid.coords if name in taken):
+            coords[names[name]].attrs["long_name"] = f"input {grid.coords[name].attrs.get('long_name', name)}"
         dims = (*output.dims, *(names[dim] for dim in grid.dims))
         return xr.DataArray(values.reshape(output.shape + grid.shape), {**output.coords, **coords}, dims)
 
@@ -143,4 +146,4 @@ def _order(axis: Any, grid: Grid) -> Any:
 def _attributes(variable: Variable, outcome: Variable) -> dict[str, str]:
     units: Sequence[Any] = [item.attrs.get("units") for item in (outcome, variable)]
     attrs = {"long_name": f"coefficient of {variable.attrs.get('long_name', variable.name or 'X')}"}
-    return attrs | ({"units": f"{units[0]} / ({units[1]})"} if all(units) else {})
+    return attrs | ({"units": units_per(*units)} if all(units) else {})

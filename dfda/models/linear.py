@@ -96,6 +96,7 @@ class FunctionalLinearRegression(Regressor):
         )
         size = len(source.inputs) + 1 if self.concurrent else min(n_samples, width) + 1
         reading = products.row_memory(source, source.inputs + source.targets)
+        memory: float
         if self.concurrent:
             require_one_grid(job.inputs, job.targets)
             sums = 8 * len(groups) * n_outputs * (size**2 + size + 1)
@@ -202,7 +203,7 @@ class FunctionalLinearRegression(Regressor):
         if isinstance(self.alpha, str) and self.alpha == "auto":
             return None
         alphas = np.ravel(np.asarray(self.alpha, object))
-        if not len(alphas) or not all(isinstance(alpha, Real) and 0 <= alpha < np.inf for alpha in alphas):
+        if not len(alphas) or not all(isinstance(alpha, Real) and 0 <= float(alpha) < np.inf for alpha in alphas):
             raise ValueError(
                 f'alpha must be "auto", a number of at least 0, or a sequence of them; got {self.alpha!r}.'
             )

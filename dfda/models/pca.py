@@ -1,6 +1,5 @@
 """Functional principal components."""
 
-from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,20 +8,18 @@ import xarray as xr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dfda.curves.encoding import Encoder
-from dfda.curves.grids import Grid
 from dfda.curves.layout import POINT, Layout, as_dataset, describe, kind_of
 from dfda.curves.reading import read_new
 from dfda.curves.results import label, restore
 from dfda.curves.strips import Rounds, Wide, is_tiled, project
 from dfda.curves.survey import Survey
-from dfda.engine.blocks import take
 from dfda.engine.events import Monitor
 from dfda.engine.threads import blas_threads
 from dfda.models import products
 from dfda.models.base import Estimator, Job, Report
+from dfda.models.components import explain_curves, fix_signs, rebuild_curves, score_curves, sum_squares
 from dfda.models.plans import Plan
-from dfda.numerics.arrays import Array, cached_rows, like, namespace, to_host
+from dfda.numerics.arrays import to_host
 
 COMPONENT = "component"
 
@@ -82,9 +79,9 @@ class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         check_is_fitted(self)
         functions = zip(self.inputs_.decode(self.axes_.T, centred=True), self.inputs_.scalers, strict=True)
         result = self._labelled([values / scaler.spread for values, scaler in functions], [COMPONENT])
-        for item in [] if kind_of(result) == "array" else as_dataset(result, "X").data_vars:
-            variable = result if kind_of(result) == "DataArray" else result[item]
-            variable.attrs = {"long_name": f"component of {variable.attrs.get('long_name', item)}"}
+        if kind_of(result) != "array":  # a component has no units
+            for item in result.values() if kind_of(result) == "Dataset" else [result]:
+                item.attrs = {"long_name": f"component of {item.attrs.get('long_name', item.name or 'X')}"}
         return result
 
     @property
@@ -152,7 +149,7 @@ class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         with monitor.phase(plan.solver):
             solve = self._by_strips if plan.solver == "gram" else self._by_rows
             squares, axes, centre, total = solve(job, survey, count, monitor)
-        _fix_signs(axes, survey.inputs)
+        fix_signs(axes, survey.inputs)
         shares = {"variance": squares / max(survey.n_samples - 1, 1), "variance_ratio": squares / (total or 1.0)}
         coords = {COMPONENT: np.arange(len(squares))}
         return {
@@ -221,61 +218,12 @@ class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return shaped[0] if layout.kind == "array" else label(shaped, layout, dims, coords)
 
     def _scores_layout(self) -> Layout:
-        if self.inputs_.layout.kind == "array":
-            scores, dim = np.zeros((1, self.n_components_)), POINT
-        else:
-            coords = {COMPONENT: np.arange(self.n_components_)}
-            scores, dim = xr.DataArray(np.zeros(self.n_components_), coords, name="score"), COMPONENT
-        return describe(scores, as_dataset(scores, "X"), {dim: ()}, None, None)[0]
+        scores: Any = np.zeros((1, self.n_components_))
+        if labelled := self.inputs_.layout.kind != "array":
+            scores = xr.DataArray(scores[0], {COMPONENT: np.arange(self.n_components_)}, name="score")
+        return describe(scores, as_dataset(scores, "X"), {COMPONENT if labelled else POINT: ()}, None, None)[0]
 
     def _without_scalars(self) -> Layout:
         """Scores and curves keep the scalar coordinates of what they come from, not those of the training data."""
         layout = self.inputs_.layout
         return Layout(layout.kind, layout.variables, layout.attrs)
-
-
-def sum_squares(raws: Sequence[Array], keep: Any, inputs: Encoder) -> tuple[Array, Array]:
-    raws = raws if keep is None else take(raws, np.flatnonzero(keep))
-    xp = namespace(raws[0])
-    scatter, sums = xp.zeros((inputs.width, inputs.width)), xp.zeros(inputs.width)
-    for rows in cached_rows(max(raws, key=lambda raw: raw.size), least=max(inputs.width, 512)):
-        x = inputs.encode([raw[rows] for raw in raws])[0]
-        scatter += x.T @ x
-        sums += xp.ones(len(x)) @ x
-    return scatter, sums
-
-
-def score_curves(projected: tuple[Array, np.ndarray], of_centre: np.ndarray) -> tuple[Array]:
-    scores, usable = projected
-    return (namespace(scores).where(like(usable[:, None], scores), scores - like(of_centre, scores), np.nan),)
-
-
-def rebuild_curves(raws: tuple[Array], inputs: Encoder, axes: np.ndarray, centre: np.ndarray) -> tuple[Array, ...]:
-    return inputs.decode(raws[0] @ like(axes.T, raws[0]) + like(centre, raws[0]))
-
-
-def explain_curves(raws: Sequence[Array], inputs: Encoder, axes: np.ndarray, centre: np.ndarray) -> tuple:
-    x, usable = inputs.encode(raws)
-    x = take(x, np.flatnonzero(usable)) - like(centre, x)
-    return ((x @ like(axes, x)) ** 2).sum(), (x**2).sum()
-
-
-def _fix_signs(axes: np.ndarray, inputs: Encoder) -> None:
-    """Make each component's largest value positive. Among ties, as in a sine, the first by position decides."""
-    pairs = list(zip(inputs.layout.variables, inputs.scalers, strict=True))
-    ranks = np.concatenate([_ranks(item.grid)[scaler.active] + i * 2**40 for i, (item, scaler) in enumerate(pairs)])
-    root_weights = np.sqrt(np.concatenate([scaler.weights for scaler in inputs.scalers]))
-    for axis in axes.T:
-        size = np.abs(axis) / root_weights
-        largest = np.flatnonzero(size >= (1 - 1e-5) * size.max())
-        axis *= np.sign(axis[largest[ranks[largest].argmin()]]) or 1
-
-
-def _ranks(grid: Grid) -> np.ndarray:
-    """Each point's place in an order that does not depend on how the grid is laid out."""
-    ranks = np.zeros(grid.shape, np.int64)
-    for number in np.argsort(grid.dims):
-        axis = grid.axes[number]
-        order = np.lexsort(axis.positions.T) if axis.labels is None else np.argsort(axis.labels)
-        ranks = ranks * len(axis) + np.argsort(order).reshape(-1, *[1] * (len(grid.axes) - number - 1))
-    return ranks.ravel()

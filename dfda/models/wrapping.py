@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
@@ -77,6 +78,7 @@ class Pairs:
         in_x = domain_in(inputs, merged)
         used = data_names(X, inputs, in_x)
         dims = list(dict.fromkeys(dim for name in used for dim in inputs[name].dims if dim not in in_x))
+        in_y: Domain
         if kind_of(y) == "array":
             targets, in_y = _plain_targets(y, dims), {POINT: ()}
         else:
@@ -107,16 +109,20 @@ class Pairs:
         if kind_of(prediction) == "array":
             truth = self.y[self.names[0]]
             return xr.Dataset({self.names[0]: (truth.dims, prediction.reshape(truth.shape))})
-        return prediction if isinstance(prediction, xr.Dataset) else prediction.to_dataset(name=self.names[0])
+        return as_dataset(prediction if kind_of(prediction) == "Dataset" else prediction.rename(self.names[0]), "y")
 
     def compare(self, metric: Any, prediction: xr.Dataset) -> xr.Dataset:
         """One of `dfda.metrics` for each target, under the model's measure."""
         domain = {dim: names or None for dim, names in self.domain.items()}
-        measure = self.X[self.measure] if isinstance(self.measure, str) and self.measure in self.X else self.measure
-        on_y = set(getattr(measure, "dims", ["unlabelled"])) <= set(domain) or (
-            isinstance(measure, str) and measure in self.y.variables
-        )
-        return metric(self.y, prediction, domain=domain, measure=measure if on_y else None)
+        measure = self.measure
+        if isinstance(measure, str):
+            measure = self.y.get(measure, self.X.get(measure))
+        if isinstance(measure, xr.DataArray):  # it may be meant for X's grid only
+            on_y = all(dim in domain and self.y.sizes[dim] == size for dim, size in measure.sizes.items())
+        else:
+            on_y = np.shape(measure) == tuple(self.y.sizes[dim] for dim in domain)
+        y = self.y.drop_vars([self.measure] if isinstance(self.measure, str) else [], errors="ignore")
+        return metric(y, prediction, domain=domain, measure=measure if on_y else None)
 
     def r2(self, model: Any) -> float:
         return float(self.compare(r2, self.predict(model)).to_dataarray().mean())

@@ -82,7 +82,7 @@ def _neighbours(at: np.ndarray, count: np.ndarray, order: int, period: float | N
     size, own = min(order + 3 - order % 2, at.shape[1]), np.arange(at.shape[1])
     steps, first = np.arange(size)[:, None, None], own - size // 2
     if period is None:
-        turns, index = 0, steps + np.clip(first, 0, np.maximum(count - size, 0))
+        turns, index = np.zeros(1), steps + np.clip(first, 0, np.maximum(count - size, 0))
     else:
         turns, index = np.divmod(steps + first, np.maximum(count, 1))
     return index, np.take_along_axis(at[None], index, axis=2) + turns * (period or 0) - at

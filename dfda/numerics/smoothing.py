@@ -6,6 +6,7 @@ Every penalty is then a rescaling of the same coefficients.
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dfda.numerics.gaps import distinct_rows
 
 FREEDOM_COST = 1.4  # plain GCV now and then interpolates the noise (Kim and Gu, 2004)
 PENALTIES = 10.0 ** np.arange(-5, 9.1, 1 / 3)  # in units of the one that weighs as much as the fit
+REACH = 0.1  # of a curve's observed extent: how far beyond it the fit goes on, before it stays level
 UNSEEN = 1e-10  # a direction that the data sees less than this is left to the penalty
 
 
@@ -21,14 +23,22 @@ class Smoother:
     """Minimizes Σ (y − f)² + penalty × roughness(f) in a tensor-product basis. None chooses the penalty.
 
     Each axis has a design matrix (points, functions) and a roughness matrix (functions, functions).
+    `positions` are those of a single axis that has ends.
     """
 
-    def __init__(self, designs: Sequence[np.ndarray], roughnesses: Sequence[np.ndarray], penalty: float | None) -> None:
+    def __init__(
+        self,
+        designs: Sequence[np.ndarray],
+        roughnesses: Sequence[np.ndarray],
+        penalty: float | None,
+        positions: Any = None,
+    ) -> None:
+        self.positions = positions
         turned = [_diagonalize(design.T @ design, rough) for design, rough in zip(designs, roughnesses, strict=True)]
         self.turns, fits, roughs, balances = (list(column) for column in zip(*turned, strict=True))
         self.designs = [design @ turn for design, turn in zip(designs, self.turns, strict=True)]
         self.fit = reduce(np.kron, fits)
-        self.rough = sum(reduce(np.kron, [*fits[:i], rough, *fits[i + 1 :]]) for i, rough in enumerate(roughs))
+        self.rough = np.sum([reduce(np.kron, [*fits[:i], item, *fits[i + 1 :]]) for i, item in enumerate(roughs)], 0)
         self.penalties = PENALTIES * min(balances) if penalty is None else np.array([penalty])
 
     def __call__(self, out: Array, values: Array) -> None:
@@ -57,7 +67,7 @@ class Smoother:
         patterns, pattern_of = distinct_rows(to_host(xp.isnan(values)).reshape(len(values), -1)[rows])
         groups = np.split(rows[np.argsort(pattern_of)], np.cumsum(np.bincount(pattern_of))[:-1])
         for gaps, group in zip(patterns, groups, strict=True):
-            if not (count := np.count_nonzero(~gaps)):
+            if not (count := int(np.count_nonzero(~gaps))):
                 out[like(group, out)] = np.nan
                 continue
             turn, fit, rough, _ = _diagonalize(self._gram(~gaps.reshape(shape)), np.diag(self.rough))
@@ -67,7 +77,19 @@ class Smoother:
                 piece = values[chosen].astype(np.float64)
                 level = xp.nansum(piece, axis=tuple(range(1, piece.ndim)), keepdims=True) / count
                 coefficients, squares = self._project(xp.nan_to_num(piece - level))
-                out[chosen] = self._expand(shrinker(coefficients @ turn, squares) @ turn.T) + level
+                out[chosen] = self._levelled(
+                    self._expand(shrinker(coefficients @ turn, squares) @ turn.T) + level, gaps
+                )
+
+    def _levelled(self, curves: Array, gaps: np.ndarray) -> Array:
+        """A line through two early observations says nothing of the far end."""
+        if self.positions is None:
+            return curves
+        seen = self.positions[~gaps]
+        near = np.flatnonzero(np.abs(self.positions - (seen.min() + seen.max()) / 2) <= (0.5 + REACH) * np.ptp(seen))
+        near = near[np.argsort(self.positions[near])]
+        source = near[np.searchsorted(self.positions[near], self.positions).clip(max=len(near) - 1)]
+        return curves.take(like(source, curves), axis=1)
 
     def _project(self, piece: Array) -> tuple[Array, Array]:
         flat = piece.reshape(len(piece), -1)
