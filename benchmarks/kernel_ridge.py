@@ -111,7 +111,7 @@ def on_cluster(n, n_workers):
 
     def counted(matrix, vectors, dtype):
         name = np.dtype(dtype).name
-        made = 1 - matrix.kept_share(dtype) if any(own == name for own, *_ in products) else 1
+        made = 1 - matrix.kept_share * (dtype == matrix.kept_dtype) if any(own == name for own, *_ in products) else 1
         with Clock() as clock:
             result = multiply(matrix, vectors, dtype)
         products.append((name, n * n * (made * 98 + 2 * result.parts[0].shape[1]), clock.seconds))

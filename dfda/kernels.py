@@ -158,6 +158,9 @@ class Linear(Scalar):
     def evaluate(self, a: Array, b: Array) -> Array:
         return a @ b.T
 
+    def tiler(self, a: Array, b: Array) -> Tiler:
+        return lambda rows, columns, out: namespace(out).matmul(a[rows], b[columns].T, out=out)
+
 
 @dataclass(frozen=True)
 class Polynomial(Scalar):

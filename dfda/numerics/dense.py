@@ -7,8 +7,7 @@ import scipy.linalg
 
 from dfda.numerics.arrays import Array, like, namespace, on_gpu, scipy_module, to_host
 from dfda.numerics.gaps import distinct_rows
-
-PANEL = 512
+from dfda.numerics.tiles import ScalarKernel
 
 
 class Cholesky(NamedTuple):
@@ -66,14 +65,29 @@ def solve_observed(matrix: Array, targets: Array, seen: Array, deltas: np.ndarra
 
 
 def held_out_errors(
-    train: Array, across: Array, y: Array, y_test: Array, deltas: np.ndarray, alphas: np.ndarray
+    kernel: ScalarKernel,
+    train: tuple[Array, Array],
+    test: tuple[Array, Array],
+    deltas: np.ndarray,
+    alphas: np.ndarray,
+    most: int,
 ) -> np.ndarray:
-    """For each penalty, the squared error on the test rows, whose gaps are skipped. `across` is K(test, train)."""
-    xp = namespace(y)
-    values, vectors = Spectral.of(train)
-    mean, scales = y.mean(axis=0), like(deltas, y)
-    right, left = (vectors.T @ (y - mean)) * scales, across @ vectors
-    errors = ((y_test - mean - left @ (right / (values * scales + alpha))) ** 2 for alpha in alphas.tolist())
+    """For each penalty, the squared error on the `test` pair (x, y), whose gaps are skipped.
+
+    Past `most` training rows, the first of them serve as centres.
+    """
+    (x, y), (x_test, y_test), xp = train, test, namespace(train[0])
+    mean, scales, centers = y.mean(axis=0), like(deltas, y), x[:most]
+    values, vectors = Spectral.of(kernel.matrix(centers, centers))
+    right = vectors.T @ (y - mean) if len(x) <= most else None
+    if right is None:
+        strong = values[:, 0] > 1e-11 * values[-1]
+        whitening, tile = vectors[:, strong] / xp.sqrt(values[strong].T), kernel.matrix(x, centers)
+        values, rotation = Spectral.of(whitening.T @ (tile.T @ tile) @ whitening)
+        vectors = whitening @ rotation
+        right = vectors.T @ (tile.T @ (y - mean))
+    left = kernel.matrix(x_test, centers) @ vectors
+    errors = ((y_test - mean - left @ (right * scales / (values * scales + alpha))) ** 2 for alpha in alphas.tolist())
     return np.array([float(xp.nansum(squares)) for squares in errors])
 
 

@@ -83,6 +83,9 @@ def _probe(targets: Array, basis: tuple, images: tuple, probes: np.ndarray, *wei
 
 
 def _append(panels: tuple[Array, ...], panel: Array) -> tuple[Array, ...]:
+    """Like-sized panels merge, as in a binary counter, so there are few of them and little copying."""
+    while panels and panels[-1].shape[1] <= panel.shape[1]:
+        panels, panel = panels[:-1], namespace(panel).hstack([panels[-1], panel])
     return (*panels, panel)
 
 

@@ -36,6 +36,7 @@ class ScalarKernel:
     def tiler(self, a: Array, b: Array, dtype: Any) -> Tiler:
         """Tiles that always come in the buffer."""
         xp = namespace(a)
+        spare = xp.empty(0, dtype)
         terms = [
             (weight, [factor.kernel.tiler(factor.view(a, dtype), factor.view(b, dtype)) for factor in factors])
             for weight, factors in self.terms
@@ -49,9 +50,12 @@ class ScalarKernel:
             return out if weight == 1 else xp.multiply(out, float(weight), out=out)
 
         def tile(rows: slice, columns: slice, out: Array) -> Array:
+            nonlocal spare
+            if len(terms) > 1 and len(spare) < out.size:
+                spare = xp.empty(out.size, dtype)
             product(*terms[0], rows, columns, out)
             for term in terms[1:]:
-                out += product(*term, rows, columns, xp.empty_like(out))
+                out += product(*term, rows, columns, spare[: out.size].reshape(out.shape))
             return out
 
         return tile
@@ -128,7 +132,7 @@ def tiles(
             shape = (rows.stop - rows.start, columns.stop - columns.start)
             start, offset = offset, offset + shape[0] * shape[1]
             if offset <= len(stored):
-                yield number, rows, columns, stored[start:offset].reshape(shape).astype(dtype, copy=False)
+                yield number, rows, columns, stored[start:offset].reshape(shape)
                 continue
             tiler = tiler or piece.kernel.tiler(a, other, dtype)
             if buffer is None:
@@ -137,15 +141,13 @@ def tiles(
 
 
 @shrinking
-def keep_tiles(
-    kernel: Sequence[Piece], a: Array, b: Array | None, dtype: Any, share: float, source: Kept | None, *, size: int
-) -> Kept:
-    """Store about `share` of the pair's tiles, taken from `source` where it has them."""
+def keep_tiles(kernel: Sequence[Piece], a: Array, b: Array | None, dtype: Any, share: float, *, size: int) -> Kept:
+    """Store about `share` of the pair's tiles, made in float64 and rounded to `dtype`."""
     lengths = [part.stop - part.start for part in pieces(len(a), size)]
     count = len(a) * len(b) if b is not None else (len(a) ** 2 + sum(length**2 for length in lengths)) // 2
     values = namespace(a).empty(int(count * len(kernel) * share * size / _tile_size(a)), dtype)
     offset = 0
-    for *_, tile in tiles(kernel, a, b, dtype, size, source) if len(values) else ():
+    for *_, tile in tiles(kernel, a, b, np.float64, size) if len(values) else ():
         if offset + tile.size > len(values):
             break
         values[offset : offset + tile.size] = tile.ravel()

@@ -98,7 +98,9 @@ class Size:
         gain = 1 - (trace / before) ** 0.3 if np.isfinite(before) else 0.3
         saved = self.iterations(trace / alpha) * gain * self.product_flops(dtype) * self.outputs / self.panel
         cores = 1 + 0.2 * self.outputs * self.gaps
-        cost = 2 * self.rows * batch * (self.inputs + rank * (1 + cores) + batch) + 4 * batch * rank**2 * cores
+        factorizing = EIGH_CHOLESKYS if self.shifts > 1 and not self.gaps else self.outputs if self.gaps else 1
+        cost = 2 * self.rows * batch * (self.inputs + rank * (1 + cores) + batch)
+        cost += 4 * batch * rank**2 * factorizing * self.resources.threads  # one thread does this while all wait
         return trace > alpha and saved > cost * np.dtype(dtype).itemsize / 4
 
     @property

@@ -11,7 +11,7 @@ import xarray as xr
 from dfda.curves.encoding import Encoder
 from dfda.curves.samples import Chunks
 from dfda.curves.source import Source
-from dfda.curves.splits import N_FOLDS, folds, holdout
+from dfda.curves.splits import N_FOLDS, Blocked, folds, holdout
 from dfda.curves.survey import Survey
 from dfda.engine.blocks import Blocks
 from dfda.engine.events import Monitor
@@ -215,7 +215,7 @@ def _score_path(problem: Problem, survey: Survey, job: Job, kernel: Kernel, alph
     samples = job.source.samples
     if problem.n_rows <= ALL_FOLDS_ROWS:
         chosen: Any = folds(job.cv, samples, job.seed)
-    elif hasattr(job.cv, "split"):
+    elif not isinstance(job.cv, str | Blocked):
         chosen = islice(folds(job.cv, samples, job.seed), 2 * N_FOLDS)
     else:
         chosen = [holdout(job.cv, samples, job.seed, PATH_SHARE)]

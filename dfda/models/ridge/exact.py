@@ -14,7 +14,7 @@ from dfda.engine.checkpoints import Checkpoint
 from dfda.kernels import Kernel
 from dfda.models.ridge.binding import Part, split
 from dfda.models.ridge.costs import Size
-from dfda.models.ridge.matrix import KernelMatrix, block_count
+from dfda.models.ridge.matrix import KernelMatrix, block_count, sum_diagonal
 from dfda.models.ridge.problem import Problem, Solution, draw_order, relative
 from dfda.models.ridge.systems import Direct, System, choose_system, precisions
 from dfda.numerics import cg
@@ -22,6 +22,7 @@ from dfda.numerics.arrays import Array, namespace, pieces, to_host
 from dfda.numerics.paths import solve_path
 
 CLIENT_VECTOR_BYTES = 2**25  # larger vectors of CG are row blocks on the workers
+DEVICE_SHARE = 0.25  # of a GPU's budget; more features than that stay on the host and stream through it
 FREE_ITERATIONS = 20
 
 
@@ -73,7 +74,7 @@ class _Run:
     def solve(self, part: Part) -> None:
         problem, size = self.problem, size_of(self.problem, part, len(self.alphas))
         matrix = KernelMatrix(part.pieces, self.features, self.sizes, problem.resources)
-        diagonal = self.features.map(sum_diagonal, part).sum() / size.rows
+        diagonal = self.features.map(sum_diagonal, part.pieces).sum() / size.rows
         scale = diagonal * (1.0 if part.deltas is None else part.deltas.max()) or 1.0
         if not math.isfinite(scale):
             raise ValueError("The kernel's values are not finite. Standardize the inputs, or lower its degree.")
@@ -117,7 +118,7 @@ class _Run:
 
             goal, n_rows = self.problem.tol, self.problem.n_rows
             solutions, errors = solve_path(
-                lambda vectors: system.matrix(vectors, system.dtype),
+                lambda vectors: system.working(vectors, system.dtype),
                 precondition,
                 self.targets_here,
                 system.part.deltas[panel],
@@ -156,7 +157,7 @@ def _regroup(problem: Problem) -> tuple[Blocks, Blocks, list[int]]:
     columns, resources = problem.columns, problem.resources
     width = columns.slices[-1].stop + columns.targets.width
     rows = problem.rows
-    if resources.device == "gpu" and 8 * problem.n_rows * width > resources.budget * resources.n_workers / 4:
+    if resources.device == "gpu" and 8 * problem.n_rows * width > DEVICE_SHARE * resources.budget * resources.n_workers:
         rows = rows.map(to_host)
     rows = rows.shared()
     rows = rows.shuffle(
@@ -165,11 +166,6 @@ def _regroup(problem: Problem) -> tuple[Blocks, Blocks, list[int]]:
     sizes = rows.map(_length).compute()
     rows = Blocks((part for part, size in zip(rows.parts, sizes, strict=True) if size), rows.client)
     return rows.map(operator.getitem, 1).persist(), rows.map(operator.getitem, 2).persist(), list(filter(None, sizes))
-
-
-def sum_diagonal(features: Array, part: Part) -> float:
-    """The trace of the part's largest piece, for the size of its entries."""
-    return max(float(piece.kernel.diagonal(features).sum()) for piece in part.pieces[:8])
 
 
 def _order(rows: Rows, seed: int) -> np.ndarray:

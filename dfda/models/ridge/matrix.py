@@ -12,11 +12,14 @@ from dfda.engine.calls import Call
 from dfda.engine.devices import to_device
 from dfda.engine.resources import Resources, balance
 from dfda.engine.threads import map_on_threads
-from dfda.numerics.arrays import Array, like, namespace
-from dfda.numerics.tiles import CPU_TILE, Kept, Piece, keep_tiles, kernel_product, tiles
+from dfda.kernels import Linear
+from dfda.numerics.arrays import Array, like, namespace, to_host
+from dfda.numerics.lowrank import LowRank
+from dfda.numerics.tiles import CPU_TILE, Factor, Kept, Piece, ScalarKernel, keep_tiles, kernel_product, tiles
 
 BLOCK_BYTES = 2**26
 LEAST_ROWS = 300
+HEAD_RANK = 32
 
 
 class KernelMatrix:
@@ -26,24 +29,17 @@ class KernelMatrix:
         self.kernel, self.features, self.sizes, self.resources = kernel, features, sizes, resources
         pairs = [(i, j) for i in range(len(sizes)) for j in range(i + 1)]
         self.pairs = sorted(pairs, key=self._entries, reverse=True)  # long tasks first, so that threads end together
-        self._shares: dict[Any, float] = {}
-        self._kept: dict[Any, list[Any]] = {}
+        self.kept_dtype: Any = None
+        self.kept_share = 0.0
+        self._kept: list[Any] | None = None
         self._workers: list[str] | None = None
         self._places: list[str | None] = []
 
-    def keep(self, budget: float, *dtypes: Any) -> None:
-        """From the next product on, keep tiles in each of `dtypes` in turn, within `budget` bytes on each worker."""
-        room = budget * self.resources.n_workers
-        self._shares = {}
-        for dtype in dtypes:
-            needed = tile_bytes(sum(self.sizes), dtype) * len(self.kernel)
-            if room > 0:
-                self._shares[dtype] = min(room / needed, 1.0)
-            room -= needed
-        self._kept = {dtype: kept for dtype, kept in self._kept.items() if dtype in self._shares}
-
-    def kept_share(self, dtype: Any) -> float:
-        return self._shares.get(dtype, 0.0)
+    def keep(self, budget: float, dtype: Any) -> None:
+        """From the next product on, keep tiles in `dtype`, within `budget` bytes on each worker."""
+        needed = tile_bytes(sum(self.sizes), dtype) * len(self.kernel)
+        self.kept_dtype, self._kept = dtype, None
+        self.kept_share = float(np.clip(budget * self.resources.n_workers / needed, 0, 1))
 
     def __call__(self, vectors: Blocks, dtype: Any) -> Blocks:
         """The product, in `dtype`, beside `vectors`."""
@@ -69,10 +65,11 @@ class KernelMatrix:
     def _tiles(self, dtype: Any) -> list[Any]:
         workers = self.resources.workers()
         if workers != self._workers:  # workers came or went: making tiles anew is cheaper than moving them
-            self._workers, self._kept = workers, {}
+            self._workers, self._kept = workers, None
             self._places = balance([self._entries(pair) for pair in self.pairs], workers)
-        if dtype not in self._kept and dtype in self._shares:
-            exact = self._tiles(np.float64) if dtype == np.float32 else [None] * len(self.pairs)
+        if not self.kept_share or dtype != self.kept_dtype:
+            return [None] * len(self.pairs)
+        if self._kept is None:
             calls = [
                 Call(
                     store_tiles,
@@ -80,20 +77,44 @@ class KernelMatrix:
                     self.kernel,
                     *self._blocks(*pair),
                     dtype,
-                    self._shares[dtype],
-                    source,
+                    self.kept_share,
                     worker=place,
                 )
-                for pair, source, place in zip(self.pairs, exact, self._places, strict=True)
+                for pair, place in zip(self.pairs, self._places, strict=True)
             ]
-            self._kept[dtype] = Blocks(calls, self.features.client).persist().parts
-        return self._kept.get(dtype, [None] * len(self.pairs))
+            self._kept = Blocks(calls, self.features.client).persist().parts
+        return self._kept
 
     def _blocks(self, i: int, j: int) -> tuple[Any, Any]:
         return self.features.parts[i], None if i == j else self.features.parts[j]
 
     def _entries(self, pair: tuple[int, int]) -> float:
         return self.sizes[pair[0]] * self.sizes[pair[1]] / (2 if pair[0] == pair[1] else 1)
+
+
+class Deflated:
+    """The same product as A (Aᵀ v) + (K − A Aᵀ) v, with all tiles of the second term kept in float32.
+
+    A is the head of the preconditioner's factor. What it leaves has entries, and so rounding errors, about a
+    hundred times smaller than those of K, which saves float64 corrections.
+    """
+
+    def __init__(self, matrix: KernelMatrix, factor: Blocks, width: int) -> None:
+        self.head = factor.map(_head).persist()
+        extended = matrix.features.map(_with_head, self.head).persist()
+        rest = ScalarKernel([*matrix.kernel[0].kernel.terms, (-1.0, [Factor(Linear(), slice(width, None))])])
+        self.rest = KernelMatrix([Piece(rest)], extended, matrix.sizes, matrix.resources)
+        self.rest.keep(np.inf, np.float32)
+        self.entry = extended.map(sum_diagonal, self.rest.kernel).sum() / sum(matrix.sizes) / 24
+
+    def __call__(self, vectors: Blocks, dtype: Any) -> Blocks:
+        weights = to_host(self.head.map(_project, vectors).sum())
+        return self.rest(vectors, dtype).map(_add_head, self.head, weights).beside(vectors)
+
+
+def sum_diagonal(features: Array, kernel: Sequence[Piece]) -> float:
+    """The trace of the largest of the first pieces, which tells the size of the kernel's entries."""
+    return max(float(piece.kernel.diagonal(features).sum()) for piece in kernel[:8])
 
 
 def block_count(n_rows: int, width: int, resources: Resources) -> int:
@@ -140,6 +161,22 @@ def assemble_kernel(
 def _on_device(device: str, *blocks: Array | None) -> list[Any]:
     """Features too large for the device stay on the host, and stream through it."""
     return [None if block is None else to_device(block, device) for block in blocks]
+
+
+def _head(state: LowRank) -> Array:
+    return state.factor[:, :HEAD_RANK].astype(np.float64)
+
+
+def _with_head(features: Array, head: Array) -> Array:
+    return namespace(features).hstack([features, head])
+
+
+def _project(head: Array, vectors: Array) -> Array:
+    return head.T @ like(vectors, head)
+
+
+def _add_head(products: Array, head: Array, weights: np.ndarray) -> Array:
+    return like(products, head) + head @ like(weights, head)
 
 
 def _cast(block: Array, dtype: Any) -> Array:

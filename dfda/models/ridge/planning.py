@@ -14,9 +14,9 @@ from dfda.models.ridge.costs import LARGEST_RANK, Size
 from dfda.models.ridge.matrix import tile_bytes
 from dfda.models.ridge.pointwise import is_pointwise
 from dfda.models.ridge.problem import GRAM_BYTES
+from dfda.models.ridge.scores import EXACT_ROWS
 from dfda.models.ridge.systems import FILL, precisions, require_direct_fits
 from dfda.models.ridge.tuning import SAMPLE_BYTES, SAMPLE_ROWS
-from dfda.models.ridge.scores import EXACT_ROWS
 
 TYPICAL_ALPHA, TYPICAL_NODES = 0.1, 64
 BUFFER_BYTES = 2**25  # for each thread: a tile, and what BLAS keeps

@@ -17,6 +17,7 @@ from dfda.numerics import dense
 from dfda.numerics.arrays import Array, like, namespace, to_host
 
 SCORING_TOL = 1e-3  # moves a held-out RMSE in about its fifth digit
+EXACT_ROWS, CENTERS = 1200, 800  # a larger sample is scored through this many centres
 MOST_COLUMNS, MOST_PARTS = 256, 24
 
 Split = tuple[np.ndarray, np.ndarray]  # the numbers of the training rows, and of the test rows
@@ -76,9 +77,13 @@ def score_sample(
                 scalar.matrix(sample.x, sample.x), known, ~xp.isnan(scored), deltas, alphas
             )
         for train, test in splits or ():
-            own, other = sample.x[train], sample.x[test]
-            matrices = scalar.matrix(own, own), scalar.matrix(other, own)
-            errors += dense.held_out_errors(*matrices, known[train], scored[test], deltas, alphas)
+            most = (
+                len(train)
+                if len(train) <= EXACT_ROWS and template.centers is None
+                else min(template.centers or CENTERS, CENTERS)
+            )
+            pairs = (sample.x[train], known[train]), (sample.x[test], scored[test])
+            errors += dense.held_out_errors(scalar, *pairs, deltas, alphas, most)
     return errors
 
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import LeaveOneOut
 
 from dfda.curves.samples import Samples
 from dfda.curves.splits import folds, holdout
@@ -14,17 +15,20 @@ from dfda.engine.blocks import Blocks, concatenate, take
 from dfda.engine.calls import Call
 from dfda.engine.resources import Resources
 from dfda.errors import ConvergenceError
-from dfda.kernels import Concurrent, Gaussian, Kernel, Linear, Matern, Polynomial
-from dfda.models.ridge.binding import chosen_inputs, split, terms_of
+from dfda.kernels import Concurrent, Gaussian, Kernel, Linear, Matern, Polynomial, Scalar
+from dfda.models.ridge.binding import chosen_inputs, split
 from dfda.models.ridge.pointwise import is_pointwise
-from dfda.models.ridge.problem import Problem, ignore
-from dfda.models.ridge.scores import Split, score_sample
+from dfda.models.ridge.problem import Problem, draw_order, ignore
+from dfda.models.ridge.scores import CENTERS, Split, score_sample
 from dfda.numerics.arrays import Array, like, namespace, to_host
 from dfda.numerics.gaps import fit_gap_model
 
 ALL_FOLDS_ROWS = 1000  # up to here every fold is used; past it, one holdout of a sample
-TRAIN_ROWS, TEST_ROWS = 1500, 4000
-HELD_SHARE = 0.3
+SAMPLE_ROWS, COSTLY_SAMPLE_ROWS = (
+    20_000,
+    600,
+)  # the second is for kernels that need a solve at each point, or a coupled one
+HELD_SHARE = 0.2
 SAMPLE_BYTES = 2**29
 TIE = 1e-3  # a relative change in squared error that is worth nothing
 
@@ -77,43 +81,23 @@ class _Trials:
         columns, resources = problem.columns, problem.resources
         parts, _ = split(columns.pieces(kernel), columns.targets.width, gaps=False)
         self.coupled = parts[0].deltas is None
-        affordable = min(SAMPLE_BYTES, resources.budget // (4 * resources.threads_per_worker))
-        most = max(affordable // (8 * (columns.inputs.width + columns.targets.width)), 20)
-        if is_pointwise(kernel, columns.inputs.layout) and problem.solver == "auto":
-            train_rows = 8 * TRAIN_ROWS
-        else:
-            train_rows = TRAIN_ROWS if len(parts) == 1 and not self.coupled else TRAIN_ROWS // 4
-        train_rows = min(train_rows, most // 2, int((affordable / 40) ** 0.5) if train_rows <= TRAIN_ROWS else most)
-        whole = problem.n_rows <= min(ALL_FOLDS_ROWS, train_rows * 1.25)
-        test_rows = min(TEST_ROWS, 3 * train_rows, most // 2)
-        drawn = problem.draw(
-            max(train_rows / (1 - HELD_SHARE), test_rows / HELD_SHARE) if most > 4 * TEST_ROWS else most
-        )
-        drawn = drawn.persist()
+        cheap = (len(parts) == 1 and not self.coupled) or is_pointwise(kernel, columns.inputs.layout)
+        room = resources.budget // (4 * resources.threads_per_worker)
+        row_bytes = 8 * (columns.inputs.width + columns.targets.width + CENTERS)
+        count = min(SAMPLE_ROWS if cheap else COSTLY_SAMPLE_ROWS, max(min(SAMPLE_BYTES, room) // row_bytes, 20))
+        whole = problem.n_rows <= min(ALL_FOLDS_ROWS, count)
+        drawn = problem.draw(count).persist()
         ids = np.sort(np.concatenate(drawn.map(_ids).compute()))
-        ids, self.splits = self._split(ids, cv, samples, problem.seed, whole, train_rows, test_rows)
-        self.n_rows = len(ids)
-        self.description = ("leave-one-out" if self.splits is None else str(cv)) + ("" if whole else ", on a sample")
+        self.n_rows, self.splits = len(ids), self._split(ids, cv, samples, problem.seed, whole)
+        self.description = "leave-one-out" if self.splits is None else str(cv)
         local = Resources(None, resources.device, resources.budget // resources.threads_per_worker, 1, 1)
-        self.template = replace(problem, rows=Blocks([]), resources=local, report=ignore, solver="auto", max_iter=300)
-        slices = columns.slices
-        if all(
-            type(scalar) in (Gaussian, Matern, Linear, Polynomial)
-            for term in terms_of(kernel)
-            for scalar in term.scalars
-        ):
-            widths = [
-                min(item.stop - item.start, len(ids))
-                if len(parts) == 1 and not any(isinstance(term.operator, Concurrent) for term in terms_of(kernel))
-                else item.stop - item.start
-                for item in slices
-            ]
-            ends = np.cumsum([0, *widths]).tolist()
-            self.template.columns = replace(
-                columns, slices=[slice(*pair) for pair in zip(ends, ends[1:], strict=False)]
-            )
-        call = Call(gather_sample, slices, self.template.columns.slices, *drawn.map(_with_ids, ids).parts)
-        self.sample = Blocks([call], drawn.client).persist()
+        narrowed = replace(columns, slices=_narrowed(kernel, columns.slices, len(ids)))
+        self.template = replace(
+            problem, rows=Blocks([]), columns=narrowed, resources=local, report=ignore, solver="auto", max_iter=300
+        )
+        self.sample = Blocks(
+            [Call(gather_sample, columns.slices, narrowed.slices, *drawn.parts)], drawn.client
+        ).persist()
         self.alphas = self._default_alphas(problem, kernel) if alphas is None else np.sort(alphas)
 
     def score(self, candidates: list[tuple[Kernel, np.ndarray]]) -> list[tuple[float, float]]:
@@ -125,27 +109,19 @@ class _Trials:
             results.append((errors.min() / self.n_rows, alphas[errors <= errors.min() * (1 + TIE)].max()))
         return results
 
-    def _split(
-        self, ids: np.ndarray, cv: Any, samples: Samples, seed: int, whole: bool, train_rows: int, test_rows: int
-    ) -> tuple[np.ndarray, list[Split] | None]:
-        if (
-            whole
-            and not self.coupled
-            and (type(cv).__name__ == "LeaveOneOut" or (isinstance(cv, str) and cv == "random"))
-        ):
-            return ids, None
+    def _split(self, ids: np.ndarray, cv: Any, samples: Samples, seed: int, whole: bool) -> list[Split] | None:
+        """None stands for leaving one out, which has a closed form."""
+        if whole and not self.coupled and (isinstance(cv, LeaveOneOut) or (isinstance(cv, str) and cv == "random")):
+            return None
         chosen = folds(cv, samples, seed) if whole else [holdout(cv, samples, seed, HELD_SHARE)]
-        rng, splits = np.random.default_rng(seed), []
-        for fold in islice(chosen, 2 if self.coupled and len(ids) > 100 else 5 if self.coupled else None):
-            train, test = (rng.permutation(ids[samples.look_up(mask, ids)]) for mask in fold)
-            if len(train) and len(test):
-                splits.append((train, test) if whole else (train[:train_rows], test[:test_rows]))
-        if not splits:
+        order = np.argsort(draw_order(ids, seed))  # so that the first training rows make good centres
+        sides = ([order[samples.look_up(mask, ids[order])] for mask in fold] for fold in chosen)
+        usable = ((train, test) for train, test in sides if len(train) and len(test))
+        if not (splits := list(islice(usable, max(200 // len(ids), 1) if self.coupled else None))):
             raise ValueError(
                 f"cv={cv} leaves no usable samples on one side. Choose another cv, or fix alpha and the kernel."
             )
-        used = np.unique(np.concatenate([side for pair in splits for side in pair]))
-        return used, [(np.searchsorted(used, train), np.searchsorted(used, test)) for train, test in splits]
+        return splits
 
     def _default_alphas(self, problem: Problem, kernel: Kernel) -> np.ndarray:
         """Four a decade, down to where rounding in a fit to all curves would rival the penalty."""
@@ -195,8 +171,13 @@ def _ids(rows: Rows) -> np.ndarray:
     return rows.ids
 
 
-def _with_ids(rows: Rows, ids: np.ndarray) -> Rows:
-    return take(rows, np.flatnonzero(np.isin(rows.ids, ids)))
+def _narrowed(kernel: Kernel, slices: list[slice], n_rows: int) -> list[slice]:
+    """No more columns a variable than there are rows, if the kernel sees nothing but dot products."""
+    factors = (factor for term in kernel.terms() for factor in term if isinstance(factor, Scalar | Concurrent))
+    if not all(type(factor) in (Gaussian, Matern, Linear, Polynomial) for factor in factors):
+        return slices
+    ends = accumulate((min(item.stop - item.start, n_rows) for item in slices), initial=0)
+    return [slice(*pair) for pair in pairwise(ends)]
 
 
 def _mean_diagonal(sample: tuple[Rows, Array], kernel: Any) -> float:
