@@ -69,7 +69,6 @@ def skfda_phoneme(path):
             classification.KNeighborsClassifier(), {"n_neighbors": range(1, 22, 2)}
         ),
         "nearest centroid": classification.NearestCentroid(),
-        "maximum depth": classification.MaximumDepthClassifier(),
     }
     return {f"scikit-fda {name}": float(model.fit(*train).score(*test)) for name, model in models.items()}
 

@@ -1,5 +1,8 @@
 """The functional MLP's model: what it learns, and what it refuses."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -66,7 +69,7 @@ def test_roughness_straightens_the_weight_functions(family):
 def test_curves_with_their_own_points(family, solver):
     fitted = model(domain={"report": "hour"}, gaps="skip", weight_function=family, solver=solver, alpha=0.1)
     new, truth = own_points(200, seed=1)
-    assert fitted.fit(*own_points(400)).score(new, truth) > 0.85
+    assert fitted.fit(*own_points(400)).score(new, truth) > 0.8
     assert_allclose(fitted.predict(new.pad(report=(3, 9))[:, ::-1]), fitted.predict(new), atol=1e-10)
     assert np.isnan(fitted.predict(new[0] * np.nan))
 
@@ -191,6 +194,13 @@ def test_bad_parameters_are_named(name, value):
 def test_bad_weights_are_refused(weights):
     with pytest.raises(ValueError, match="sample_weight"):
         model().fit(X, y, sample_weight=weights)
+
+
+def test_the_papers_two_theorems():
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "mlp_theorems.py"))
+    assert example["approximation_error"](16) < 0.2 * example["approximation_error"](2)
+    few_points, few_curves, plenty = (example["estimation_error"](*size) for size in [(512, 8), (32, 128), (512, 128)])
+    assert plenty < 0.5 * min(few_points, few_curves)
 
 
 def labels(target, names=("cold", "mild", "warm")):

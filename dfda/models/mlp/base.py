@@ -1,6 +1,7 @@
 """What the regressor and the classifier share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from dfda.curves.encoding import Encoder
 from dfda.curves.results import label
 from dfda.curves.samples import Chunks, Samples
 from dfda.curves.source import Source
@@ -72,6 +74,10 @@ class FunctionalMLP(Estimator):
         return self._run(job)
 
     @property
+    def inputs_(self) -> Encoder:  # type: ignore[override]
+        return self.design_.features.inputs
+
+    @property
     def weight_functions_(self) -> xr.DataArray | xr.Dataset:
         """What each functional neuron integrates the standardized curves against, along `neuron` and X's domain."""
         check_is_fitted(self)
@@ -79,6 +85,10 @@ class FunctionalMLP(Estimator):
         bare = replace(layout, attrs={}, variables=tuple(replace(item, attrs={}) for item in layout.variables))
         functions = self.design_.weight_functions(self.parameters_)
         return label(functions, bare, ["neuron"], xr.Dataset(coords={"neuron": np.arange(len(functions[0]))}))
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def _targets(self, job: NetworkJob, survey: Survey) -> Targets:
         raise NotImplementedError
@@ -101,22 +111,28 @@ class FunctionalMLP(Estimator):
         return NetworkJob(**vars(super()._job(X, y)))
 
     def _plan(self, job: Any) -> Plan:
-        sizes, n, exact = self._sizes(job), job.source.samples.size, self._exact(job)
+        sizes, n = self._sizes(job), job.source.samples.size
+        exact = sizes.exact
         epochs = self.max_epochs or (ITERATIONS if exact else USUAL_EPOCHS)
-        streamed = 0 if sizes.rides or sizes.keeps_raws else 3 if sizes.windows == 1 else 2 + epochs
+        training = 1 if sizes.windows == 1 else epochs * sizes.turns(job.source.chunks())[1]
+        draws = 0 if sizes.rides else 1 if sizes.keeps_raws else 2 + training  # the pilot, the held-out, the rest
+        points = [sum(item.grid.size for item in layout.variables) for layout in (job.inputs, job.targets)]
         return Plan.of(
             self,
             job.source,
             job.inputs,
             solver="lbfgs" if exact else "stochastic",
-            passes=1 + (streamed or not sizes.rides) + (self.checkpoint is not None),
+            passes=1 + draws + (self.checkpoint is not None),
             memory=sizes.memory,
-            size=8 * sizes.n_parameters + 200 * sum(item.grid.size for item in job.inputs.variables),
+            size=8 * sizes.n_parameters
+            + 200 * points[0]
+            + 8 * points[1] * (MOST_OUTPUTS * (points[1] > MOST_OUTPUTS) + 5),
             flops=(12 if exact else 6) * sizes.n_parameters * n * epochs,
         )
 
     def _fit(self, job: Any, plan: Plan, monitor: Monitor) -> dict[str, Any]:
-        sizes, exact, skip = self._sizes(job), self._exact(job), self.gaps == "skip"
+        sizes, skip = self._sizes(job), self.gaps == "skip"
+        exact = sizes.exact
         families: Any = choose_families(self.weight_function, job.inputs)
         among = None if job.weights is None else job.weights > 0
         projections = dict(enumerate(families)) if sizes.rides else None
@@ -131,8 +147,9 @@ class FunctionalMLP(Estimator):
         design, resumed = (checkpoint and checkpoint.read()) or (None, None)
 
         with monitor.phase("prepare"):
-            feed = Feed(survey, Features(survey.inputs, families, skip), weights, sizes, job.seed, exact)
             targets = self._targets(job, survey)
+            sizes = sizes.condensed() if targets.condenses else sizes
+            feed = Feed(survey, Features(survey.inputs, families, skip), weights, sizes, job.seed)
             ids, pilot = feed.pilot(targets)
             layers = Architecture(tuple(map(int, _listed(self.hidden))), self.activation, (), float(self.roughness))
             design = design or Design.of(feed.features, targets, pilot, layers, survey.n_samples, job.seed)
@@ -150,9 +167,7 @@ class FunctionalMLP(Estimator):
 
         cv = None if exact and alphas and len(alphas) == 1 else str(job.cv)
         report = Report(job.inputs.names, survey.n_samples, survey.n_dropped, plan.solver, cv, trained.n_iter)
-        fitted = {"design_": design, "parameters_": trained.parameters, "alpha_": trained.alpha, "report_": report}
-        outputs = {"targets_": survey.targets} if job.classes is None else {"classes_": job.classes}
-        return {"inputs_": survey.inputs, **fitted, **outputs}
+        return {"design_": design, "parameters_": trained.parameters, "alpha_": trained.alpha, "report_": report}
 
     def _predict(self, source: Source, chunks: Chunks) -> Blocks:
         if self._predicts_from_tiles(source):
@@ -165,14 +180,14 @@ class FunctionalMLP(Estimator):
         narrow = self._prediction_width() <= MOST_OUTPUTS  # a tile spans many rows, whose outputs must fit in a block
         return narrow and can_read_tiles(self.design_.features, source)
 
-    def _exact(self, job: Job) -> bool:
-        """Whether the solver is L-BFGS."""
-        return self.solver == "lbfgs" or (self.solver == "auto" and job.source.samples.size <= SMALL)
-
     def _sizes(self, job: Any) -> Sizes:
         outputs = sum(item.grid.size for item in job.targets.variables) if job.classes is None else len(job.classes)
         families = choose_families(self.weight_function, job.inputs)
-        return Sizes.of(job.source, families, _listed(self.hidden), outputs, self._exact(job), self.gaps == "skip")
+        shapes = (job.source, families, _listed(self.hidden), outputs, self.gaps == "skip")
+        if self.solver == "auto" and job.source.samples.size <= SMALL:
+            with suppress(MemoryError):
+                return Sizes.of(*shapes, exact=True)
+        return Sizes.of(*shapes, exact=self.solver == "lbfgs")
 
 
 def integrate_curves(raws: tuple, features: Features) -> tuple:

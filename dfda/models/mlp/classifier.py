@@ -75,7 +75,7 @@ class FunctionalMLPClassifier(ClassifierMixin, FunctionalMLP):
         progress: bool | str = "auto",
         random_state: Any = 0,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self._keep(locals())
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability, along X's sample dimensions and `class`. Lazy if X is."""
@@ -136,7 +136,7 @@ class FunctionalMLPClassifier(ClassifierMixin, FunctionalMLP):
         return job
 
     def _fit(self, job: Any, plan: Plan, monitor: Monitor) -> dict[str, Any]:
-        return super()._fit(job, plan, monitor) | {"labels_": job.targets}
+        return super()._fit(job, plan, monitor) | {"classes_": job.classes, "labels_": job.targets}
 
     def _targets(self, job: NetworkJob, survey: Survey) -> ClassTargets:
         assert job.classes is not None

@@ -44,6 +44,10 @@ class Design(Record):
             basis.whitening = gain * whitening(integrals, y, LEAST_DAMPING["learned"], floor)
         return cls(features, targets, fixed, architecture)
 
+    @property
+    def nbytes(self) -> int:
+        return self.features.nbytes + self.targets.nbytes + self.whitening.nbytes
+
     def predict(self, read: tuple, parameters: np.ndarray) -> tuple[Array, ...]:
         """Decoded outputs, from what `Features.read` gives."""
         x, curves, usable = read

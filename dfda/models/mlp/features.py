@@ -93,6 +93,10 @@ class Features(Record):
         return linalg.block_diag(np.empty((0, 0)), *fixed)
 
     @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes
+
+    @property
     def scales(self) -> list[float]:
         """What each variable's integrals over its whole grid are divided by."""
         return [scaler.spread * _mass(variable, scaler) for variable, scaler, _ in self._parts()]

@@ -16,7 +16,6 @@ from dfda.models.mlp.targets import Targets
 from dfda.numerics.arrays import Array, like, namespace, priority, to_host
 from dfda.numerics.network import Examples
 
-MIXED_BLOCKS = 32  # a window draws on at least this many blocks, since archives are sorted by place and season
 CHOICE, ORDER = 5, 6  # seeds
 
 
@@ -37,14 +36,16 @@ class Recipe:
     integrated: bool
     exact: bool
 
+    @property
+    def nbytes(self) -> int:
+        return self.features.nbytes + self.targets.nbytes
+
 
 class Feed:
-    """`weights` broadcasts against the samples. With `exact`, examples do not depend on the data's layout at all."""
+    """`weights` broadcasts against the samples. For L-BFGS, examples do not depend on the data's layout at all."""
 
-    def __init__(
-        self, survey: Survey, features: Features, weights: np.ndarray | None, sizes: Sizes, seed: int, exact: bool
-    ) -> None:
-        self.survey, self.features, self.sizes, self.seed, self.exact = survey, features, sizes, 16 * seed, exact
+    def __init__(self, survey: Survey, features: Features, weights: np.ndarray | None, sizes: Sizes, seed: int) -> None:
+        self.survey, self.features, self.sizes, self.seed = survey, features, sizes, 16 * seed
         self.source = source = survey.source
         self.integrated = bool(survey.projections) and not survey.input_gaps
         self.chunks = survey.chunks if self.integrated else source.chunks()
@@ -53,6 +54,8 @@ class Feed:
             self.raws = self.raws.persist()
         self.integrals = list(survey.projections.values()) if self.integrated else []
         self.weights = source.per_sample(weights, self.chunks)
+        self.groups, self.reads = sizes.turns(self.chunks)
+        self.windows = self.groups * self.reads
         self.graph = source.lazy or source.resources.client is not None
 
     def count(self, mask: np.ndarray | None) -> int:
@@ -73,18 +76,16 @@ class Feed:
 
     def window(self, mask: np.ndarray | None, number: int) -> Selection:
         """One of the parts that take turns in memory. Those of an epoch cover each sample once."""
-        n_blocks, windows = len(self.raws), self.sizes.windows
-        groups = max(g for g in range(1, max(n_blocks // MIXED_BLOCKS, 1) + 1) if windows % g == 0)
-        epoch, turn = divmod(number, windows)
+        n_blocks, groups = len(self.raws), self.groups
+        epoch, turn = divmod(number, self.windows)
         part, group = divmod(turn, groups)
         # Each run of neighbouring blocks gives one to each group.
         runs = np.tile(np.arange(groups), (-(-n_blocks // groups), 1))
         dealt = np.random.default_rng([self.seed, epoch]).permuted(runs, axis=1).ravel()[:n_blocks]
-        lots = (part * groups / windows, (part + 1) * groups / windows)
-        return Selection(mask, lots, np.flatnonzero(dealt == group).tolist())
+        return Selection(mask, (part / self.reads, (part + 1) / self.reads), np.flatnonzero(dealt == group).tolist())
 
     def _draw(self, selection: Selection, targets: Targets) -> tuple[Blocks, Blocks]:
-        source, recipe = self.source, Recipe(self.features, targets, self.integrated, self.exact)
+        source, recipe = self.source, Recipe(self.features, targets, self.integrated, self.sizes.exact)
         mask = self._usable(selection.mask)
         masks = source.per_sample(None if mask.all() else mask, self.chunks)
         picks = source.ids(self.chunks).map(pick_curves, masks, selection.lots, self.seed)

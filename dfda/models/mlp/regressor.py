@@ -1,8 +1,9 @@
 """The functional MLP for scalar and curve targets."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+from dfda.curves.encoding import Encoder
 from dfda.curves.survey import Survey
 from dfda.models.base import Regressor, require_choice
 from dfda.models.mlp.base import FunctionalMLP, NetworkJob, require_positive
@@ -93,7 +94,11 @@ class FunctionalMLPRegressor(FunctionalMLP, Regressor):
         progress: bool | str = "auto",
         random_state: Any = 0,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self._keep(locals())
+
+    @property
+    def targets_(self) -> Encoder:  # type: ignore[override]
+        return cast(CurveTargets, self.design_.targets).encoder
 
     def _job(self, X: Any, y: Any) -> NetworkJob:
         require_choice("loss", self.loss, ("squared", "huber", "quantile"))

@@ -1,7 +1,7 @@
 """How a fit is arranged within the memory budget, from shapes alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, prod
 from typing import Self
 
@@ -17,7 +17,8 @@ from dfda.numerics.perceptron import layer_shapes
 
 SMALL = 2048  # up to this many curves are one block for L-BFGS
 PILOT_ROWS, PILOT_VALUES = (256, 4096), 2**22
-LEAST_WINDOW = 2048  # rows
+LEAST_WINDOW = 256  # rows
+MIXED_BLOCKS = 16  # a window draws on at least this many, since archives are sorted by place and season
 BLOCK_COPIES = 5  # of a float64 block, alive while it is read, filled and integrated
 SHUFFLE_COPIES = 4  # of the examples: dealt, joined, sorted and whitened
 SAMPLE_BYTES = 48  # for each sample's id, masks and weight
@@ -28,19 +29,20 @@ SURVEY_BYTES = 2**24  # for the curves that the gap models are fitted to, at lea
 class Sizes:
     """`memory` is the most that a worker holds, in bytes."""
 
+    exact: bool  # whether it is for L-BFGS, which holds every example at once, in float64
     rides: bool  # whether the integrals are taken during the survey, and kept
     keeps_raws: bool  # whether the other curves are read once, and kept
     windows: int  # how many parts of the examples take turns in memory
     block_rows: int  # the most that a block of examples may have
     pilot_rows: int
     n_parameters: int
+    condensed_share: float  # of an example's size that is left once wide targets are coefficients
     memory: float
 
     @classmethod
     def of(
-        cls, source: Source, families: Sequence[Family], hidden: Sequence[int], outputs: int, exact: bool, skip: bool
+        cls, source: Source, families: Sequence[Family], hidden: Sequence[int], outputs: int, skip: bool, exact: bool
     ) -> Self:
-        """`exact` is for L-BFGS, which holds every example at once, in float64."""
         resources, n = source.resources, source.samples.size
         share, threads = n / resources.n_workers, resources.threads_per_worker
         fixed = sum(family.size for family in families if isinstance(family, Integrator))
@@ -74,7 +76,16 @@ class Sizes:
         resources.require(working + held + least, "Training this network", remedy)
         windows = ceil(examples / (room - held))
         memory = working + held + examples / windows
-        return cls(rides, keeps_raws, windows, max(block // (8 * width), 1), pilot_rows, n_parameters, memory)
+        block_rows, condensed = max(block // (8 * width), 1), 1 - max(outputs - MOST_OUTPUTS, 0) / width
+        return cls(exact, rides, keeps_raws, windows, block_rows, pilot_rows, n_parameters, condensed, memory)
+
+    def condensed(self) -> Self:
+        return replace(self, windows=ceil(self.windows * self.condensed_share))
+
+    def turns(self, chunks: Chunks) -> tuple[int, int]:
+        """An epoch's windows, as a number of groups of blocks and the number of times that each group is read."""
+        groups = min(max(prod(map(len, chunks)) // MIXED_BLOCKS, 1), self.windows)
+        return groups, ceil(self.windows / groups)
 
 
 def _width(column: Column, source: Source) -> int:

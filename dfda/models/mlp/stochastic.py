@@ -29,6 +29,7 @@ CYCLE_EPOCHS, CYCLE_STEPS = 16, (300, 2000)  # the first cycle: that many epochs
 CYCLES = 4
 CHECKS = 4  # on the held-out curves, in a cycle
 PAYS = 0.01  # the share of the held-out loss that a cycle must gain
+DOUBT = 5  # over the held-out count: the share by which earlier weights must beat a cycle's last, if not by luck
 HELD_SHARE, HELD_ROWS = (0.02, 0.1), 8192
 ALPHA_BY_NOISE = 5.0
 BLOW_UP, BACK_OFF, MOST_FAILURES = 3.0, 0.2, 8
@@ -62,8 +63,9 @@ class Trainer:
         if not (feed.count(self.mask) and feed.count(held)):  # too few curves to spare any
             self.mask = held = np.asarray(True)
         self.n = feed.count(self.mask)
-        most = min(4 * HELD_ROWS, max(self.n // (4 * feed.sizes.windows), 256))
+        most = min(4 * HELD_ROWS, max(self.n // (4 * feed.windows), 256))
         self.held = feed.shards(Selection(held, (0, most / feed.count(held))), training.design, 1)
+        self.doubt = min(DOUBT / feed.count(held), 0.2)
         bounds = GPU_BATCH if self.resources.device == "gpu" else BATCH
         self.batch = min(batch_size or int(np.clip(2 * self.n**0.5, *bounds)), self.n)
         pace = self._local_batch(count := self._shard_count(self.resources.workers())) * count / self.n
@@ -127,8 +129,9 @@ class Trainer:
         return new
 
     def _judge(self, state: Progress, loss: float) -> Progress:
-        if loss < state.best_loss:
-            return replace(state, best_loss=loss, best=state.optimizer.parameters)
+        settled = state.epochs >= state.cycle[1] - 1e-9
+        if loss < state.best_loss * (1 + settled * self.doubt):
+            return replace(state, best_loss=min(loss, state.best_loss), best=state.optimizer.parameters)
         return state if loss <= BLOW_UP * state.first_loss + 1 else self._back_off(state)
 
     def _back_off(self, state: Progress) -> Progress:
@@ -154,7 +157,7 @@ class Trainer:
 
     @property
     def _windows(self) -> int:
-        return self.training.feed.sizes.windows
+        return self.training.feed.windows
 
     def _window(self, epochs: float) -> int:
         return int(epochs * self._windows + 1e-9) if self._windows > 1 else 0

@@ -36,6 +36,10 @@ class CurveTargets(Record):
         return cls(encoder, np.concatenate(order), kind, level, gaps)
 
     @property
+    def nbytes(self) -> int:
+        return self.encoder.nbytes + (0 if self.basis is None else self.basis.nbytes)
+
+    @property
     def width(self) -> int:
         return len(self.order)
 
@@ -52,7 +56,7 @@ class CurveTargets(Record):
         return replace(self, level=level, basis=output_basis(y, MOST_OUTPUTS) if y.shape[1] > MOST_OUTPUTS else None)
 
     def loss(self, weighted: bool) -> Loss:
-        return Loss(self.kind, self._scale, self.level, None if self._condenses else self.basis, self.gaps, weighted)
+        return Loss(self.kind, self._scale, self.level, None if self.condenses else self.basis, self.gaps, weighted)
 
     def encode(self, raws: Sequence[Array]) -> Array:
         y = self.encoder.encode(raws)[0]
@@ -60,7 +64,7 @@ class CurveTargets(Record):
 
     def condense(self, y: Array) -> Array:
         """Encoded targets as the loss wants them."""
-        return y @ like(self.basis.T, y, y.dtype) if self.basis is not None and self._condenses else y
+        return y @ like(self.basis.T, y, y.dtype) if self.basis is not None and self.condenses else y
 
     def decode(self, outputs: Array, usable: np.ndarray) -> tuple[Array, ...]:
         if self.basis is not None:
@@ -68,7 +72,7 @@ class CurveTargets(Record):
         return decode_outputs(outputs.take(like(np.argsort(self.order), outputs), axis=1), usable, self.encoder)
 
     @property
-    def _condenses(self) -> bool:
+    def condenses(self) -> bool:
         """Only a squared loss on whole curves is the same on their coefficients."""
         return self.kind == "squared" and not self.gaps
 
@@ -83,6 +87,7 @@ class ClassTargets(Record):
     """y arrives as the number of each sample's class."""
 
     width: int
+    condenses, nbytes = False, 0
 
     @property
     def n_outputs(self) -> int:
