@@ -6,11 +6,11 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from test_cutting import never, series
 
-from dfda.curves import anomalies as module
 from dfda.curves import climatology
 from dfda.curves.cutting import cut
 from dfda.curves.joining import uncut
 from dfda.curves.lagging import lag, lead_of, stamp
+from dfda.models import anomalies as module
 from dfda.models.anomalies import Anomalies
 
 
