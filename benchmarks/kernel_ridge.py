@@ -1,4 +1,4 @@
-"""Kernel ridge beside scikit-learn and the matrix-product rate. Times cover `fit` and `predict` unless a row says not."""
+"""Kernel ridge beside scikit-learn and the matrix-product rate. Times cover `fit` and `predict`."""
 
 import tempfile
 
@@ -68,8 +68,9 @@ def compare(name, label, own, peer, ratio, within=np.inf, also=True):
     gap = np.abs(own["prediction"] - peer["prediction"]).max()
     speed = peer["seconds"] / own["seconds"]
     text = (
-        f"{label}: {own['seconds']:.3g} s, {own['peak_gb']:.2f} GB ({own['how']}); scikit-learn {peer['seconds']:.3g} s, "
-        f"{peer['peak_gb']:.2f} GB; {speed:.1f}x, fit alone {peer['fit'] / own['fit']:.1f}x; "
+        f"{label}: {own['seconds']:.3g} s, {own['peak_gb']:.2f} GB ({own['how']}); "
+        f"scikit-learn {peer['seconds']:.3g} s, {peer['peak_gb']:.2f} GB; "
+        f"{speed:.1f}x, fit alone {peer['fit'] / own['fit']:.1f}x; "
         f"RMSE {own['rmse']:.3f} and {peer['rmse']:.3f}, at most {gap:.0e} apart"
     )
     report(name, text, speed >= ratio and gap <= within and also)
@@ -176,7 +177,7 @@ def centers():
 @row("K6")
 def path():
     one, many = (measure(ours, "next_day", 20_000, alpha=alpha) for alpha in (0.1, PATH))
-    text = f"20 penalties from 0.001 to 10, and the final fit: {many['fit']:.1f} s ({many['chosen']}); one fit {one['fit']:.1f} s"
+    text = f"20 penalties from 0.001 to 10, and the final fit: {many['fit']:.1f} s; one fit {one['fit']:.1f} s"
     report("K6", f"{text}; {many['fit'] / one['fit']:.1f}x", many["fit"] <= 4 * one["fit"])
 
 

@@ -196,7 +196,7 @@ class Integral(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Multiplication(Operator):
-    """u(t) ↦ `weight`(t) u(t). The weight is a DataArray or array on the output grid, or a function of its positions."""
+    """u(t) ↦ `weight`(t) u(t). The weight is an array on the output grid, or a function of its positions."""
 
     weight: Any
 

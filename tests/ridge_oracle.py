@@ -1,4 +1,4 @@
-"""Kernel ridge regression written out densely from its definition, and data to try it on. It shares no code with dfda."""
+"""Kernel ridge regression written out densely from its definition, and data to try it on."""
 
 import numpy as np
 import xarray as xr

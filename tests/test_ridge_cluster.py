@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import ridge_oracle as oracle
 import xarray as xr
-from conftest import STAND_IN
 from distributed import get_task_stream
 from numpy.testing import assert_allclose
 from test_kernel_ridge import KERNELS, fit
@@ -109,8 +108,7 @@ def test_data_larger_than_the_device_streams_and_tiles_shrink(cupy, monkeypatch)
 
 
 def test_a_client_drives_gpu_workers(cupy):
-    real = not cupy.__file__.startswith(STAND_IN)
-    with dfda.local_cluster(2, env={} if real else {"PYTHONPATH": STAND_IN}):
+    with dfda.local_cluster(2):  # they start with this process's import path
         for case in (CASES[1], CASES[3], CASES[6], CASES[8]):
             X, y, options, expected = problem(*case)
             model = fit(X.chunk(sample=300), y, device="gpu", **options)

@@ -54,7 +54,10 @@ def test_odd_labels_attributes_and_weight_functions_survive():
 
 def test_a_new_process_predicts_the_same(saved, tmp_path):
     model, path = saved
-    script = "import dfda, numpy, sys, ridge_oracle as o; numpy.save(sys.argv[2], dfda.load(sys.argv[1]).predict(o.weather(300)[0]))"
+    script = (
+        "import dfda, numpy, ridge_oracle, sys\n"
+        "numpy.save(sys.argv[2], dfda.load(sys.argv[1]).predict(ridge_oracle.weather(300)[0]))"
+    )
     subprocess.run(
         [sys.executable, "-c", script, path, tmp_path / "out.npy"], check=True, cwd=oracle.__file__.rpartition("/")[0]
     )

@@ -1,5 +1,6 @@
 """The points that a variable's curves share, and the measure on them."""
 
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -102,7 +103,7 @@ def shared_grid(data: xr.DataArray, dataset: xr.Dataset, domain: Domain, measure
         )
     if cells is not None:
         factors = [xr.Variable(axis.dim, axis.widths) for axis in axes if axis.dim not in cells.dims]
-        grid.weights = _normalized(reduce(np.multiply, factors, cells).transpose(*grid.dims).values)
+        grid.weights = _normalized(reduce(operator.mul, factors, cells).transpose(*grid.dims).values)
     return grid, given is not None
 
 
@@ -181,7 +182,7 @@ def _even_points(position: xr.DataArray, dim: Hashable, count: int | None, n_axe
     numbers = as_numbers(position)
     versions = [(numbers + 180) % 360 - 180, numbers % 360] if is_longitude(position) else [numbers]
     ends, usual = dask.compute(
-        [(item.min().data, item.max().data) for item in versions], numbers.count(dim).mean().data
+        [(item.min().data, item.max().data) for item in versions], numbers.count([dim]).mean().data
     )
     low, high = min(ends, key=lambda pair: pair[1] - pair[0])
     if not (np.isfinite(high - low) and high > low):

@@ -28,7 +28,7 @@ def interpolate(prediction: Any, layout: Layout, at: Any) -> Any:
         known = prediction[dim] if dim in prediction.coords else positions
         named = positions.rename("longitude" if is_longitude(known) else "position").drop_attrs()
         result = _along(result, axes[dim], axes[dim].place(named).drop_vars(list(wanted), errors="ignore"))
-    attrs = {dim: prediction[dim].attrs if dim in prediction.coords else {} for dim in wanted}
+    attrs: dict = {dim: prediction[dim].attrs if dim in prediction.coords else {} for dim in wanted}
     return result.assign_coords({dim: (item.dims, item.data, attrs[dim]) for dim, item in wanted.items()})
 
 

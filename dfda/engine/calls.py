@@ -109,7 +109,7 @@ class _Graph:
     def __init__(self, client: Any) -> None:
         self.client, self.token = client, uuid.uuid4().hex
         self.tasks: dict[Any, Any] = {}
-        self.arrays: dict[str, da.Array] = {}
+        self.arrays: dict[str, Any] = {}
         self.keys: dict[int, Any] = {}
 
     def add(self, call: Call, key: Any) -> None:

@@ -1,6 +1,7 @@
 """GPUs. CuPy is imported inside tasks only, so a client without a GPU can drive workers that have one."""
 
 import importlib
+import importlib.util
 from types import ModuleType
 
 from dfda.numerics.arrays import Array, on_gpu, to_host
@@ -25,6 +26,12 @@ def to_device(array: Array, device: str) -> Array:
     if device == "cpu":
         return to_host(array)
     return array if on_gpu(array) else cupy().asarray(array)
+
+
+def require_transfers() -> None:
+    """Dask sends CuPy arrays between workers through Numba or RMM. Without either, a fit would hang."""
+    if not any(map(importlib.util.find_spec, ("numba", "rmm"))):
+        raise RuntimeError("GPU workers need numba-cuda or RMM: install dfda with the cuda12 or cuda13 extra.")
 
 
 def free_device_memory() -> int:

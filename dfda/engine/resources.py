@@ -9,7 +9,7 @@ import dask
 from dask.utils import format_bytes, parse_bytes
 from distributed.system import MEMORY_LIMIT
 
-from dfda.engine.devices import free_device_memory
+from dfda.engine.devices import free_device_memory, require_transfers
 from dfda.engine.threads import local_threads
 
 SAFE_SHARE = 0.5  # workers spill at 60% of their limit, and a solver's cyclic scans are the worst case for that
@@ -92,5 +92,8 @@ def parse_memory(memory: str | int) -> int:
 
 def _free_memory(device: str, dask_worker: Any = None) -> int:
     if device == "gpu":
-        return free_device_memory()
+        free = free_device_memory()
+        if dask_worker:
+            require_transfers()
+        return free
     return int((dask_worker and dask_worker.memory_manager.memory_limit) or MEMORY_LIMIT)

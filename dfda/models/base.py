@@ -128,7 +128,7 @@ class Estimator(Saved, BaseEstimator):
         # Only now, so that a failed fit leaves the earlier one whole.
         for name in self._fitted_names():
             delattr(self, name)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def _survey(

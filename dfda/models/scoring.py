@@ -26,6 +26,7 @@ def r2_score(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
         if sample_weight is None
         else samples.match(as_dataset(sample_weight, "weights", samples.dims), "weights").to_dataarray()[0].variable
     )
+    measure: Any
     sums = []
     for variable in layout.variables:
         observed, estimate = pick(truth, variable, layout), pick(predicted, variable, layout)

@@ -33,7 +33,10 @@ class System(Protocol):
 
     inner: Inner | None
     dtype: Any
-    noise: float  # the error of `apply` in the working precision, for a vector of norm 1
+
+    @property
+    def noise(self) -> float:
+        """The error of `apply` in the working precision, for a vector of norm 1."""
 
     def apply(self, vectors: Any, exact: bool) -> Any: ...
     def precondition(self, residuals: Any) -> Any: ...
@@ -81,7 +84,8 @@ def solve(
             while True:
                 if direction and n_iter % HISTORY == 0:
                     solution, residuals, checked = _cut_loose(targets, solution, residuals, checked)
-                    direction = _Direction(*_cut_loose(targets, *direction[:2]), direction.curvature)
+                    search, image = _cut_loose(targets, direction.search, direction.image)
+                    direction = _Direction(search, image, direction.curvature)
                     best = best._replace(solution=_cut_loose(targets, best.solution)[0])
                 direction = _next_direction(system, system.inner, residuals, direction)
                 step = _divide(_inner(system.inner, direction.search, residuals), direction.curvature)

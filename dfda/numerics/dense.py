@@ -1,13 +1,13 @@
 """Direct solves of (δ K + α I) B = Y, for a kernel matrix that fits in memory. Only its lower triangle is read."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from dfda.numerics.arrays import Array, like, namespace, on_gpu, scipy_module, to_host
 from dfda.numerics.gaps import distinct_rows
-from dfda.numerics.tiles import ScalarKernel
+from dfda.numerics.tiles import Piece, ScalarKernel
 
 
 class Cholesky(NamedTuple):
@@ -16,8 +16,17 @@ class Cholesky(NamedTuple):
     lower: Array
 
     @classmethod
-    def of(cls, matrix: Array, shift: float) -> "Cholesky":
-        """Overwrites `matrix`. Raises `LinAlgError` if rounding has left it indefinite."""
+    def of(cls, matrix: Array, shift: float, head: Array | None = None) -> "Cholesky":
+        """Overwrites `matrix`. Raises `LinAlgError` if rounding has left it indefinite.
+
+        Given the factor's first columns, `head`, the matrix is what is left of K once they are taken off.
+        """
+        if head is not None:
+            known = head.shape[1]
+            matrix[:, :known] = namespace(head).eye(len(head), known, dtype=matrix.dtype)
+            factor = cls.of(matrix, shift)
+            factor.lower[:, :known] = head
+            return factor
         xp = namespace(matrix)
         index = xp.arange(len(matrix))
         matrix[index, index] += float(shift)
@@ -48,6 +57,32 @@ class Spectral(NamedTuple):
 
     def solve(self, targets: Array, deltas: np.ndarray, alpha: float) -> Array:
         return self.vectors @ ((self.vectors.T @ targets) / (self.values * like(deltas, targets) + alpha))
+
+
+def cholesky_head(columns: Array, shift: float) -> Array:
+    """The first columns of the factor of K + `shift` I, from those of K.
+
+    They are the large ones. Taking them off in float64 leaves a float32 factorization much less to round.
+    """
+    xp, known = namespace(columns), columns.shape[1]
+    columns = columns + shift * xp.eye(len(columns), known)
+    lower = Cholesky.of(columns[:known].copy(), 0.0).lower
+    return scipy_module("linalg", columns).solve_triangular(lower, columns.T, lower=True).T
+
+
+def solve_coupled(matrices: Array, kernel: list[Piece], targets: Array, seen: Any, alpha: float) -> Array:
+    """Solve for all curves and points at once, given each piece's kernel matrix."""
+    xp, (n_rows, width) = namespace(matrices), targets.shape
+    whole = xp.zeros((n_rows, width, n_rows, width))
+    for matrix, piece in zip(matrices, kernel, strict=True):
+        matrix = xp.tril(matrix) + xp.tril(matrix, -1).T
+        if piece.operator is not None:
+            whole += matrix[:, None, :, None] * piece.operator(xp.eye(width))[:, None]
+        for point in range(width)[piece.columns] if piece.operator is None else ():
+            whole[:, point, :, point] += matrix
+    seen = np.ones((targets.size, 1), bool) if seen is None else seen.reshape(-1, 1)
+    solution = solve_observed(whole.reshape(targets.size, -1), targets.reshape(-1, 1), seen, np.ones(1), alpha)
+    return solution.reshape(targets.shape)
 
 
 def solve_observed(matrix: Array, targets: Array, seen: Array, deltas: np.ndarray, alpha: float) -> Array:

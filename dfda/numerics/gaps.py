@@ -8,7 +8,7 @@ from dfda.numerics.arrays import pieces
 from dfda.records import Record
 
 MAX_RANK = 18
-EM_STEPS = 12
+EM_STEPS = 3  # at each rank
 NOISE_FLOOR = 1e-7  # of the mean variance; keeps every posterior well conditioned
 PIECE = 4096
 
@@ -52,11 +52,16 @@ def fit_gap_model(curves: np.ndarray) -> GapModel:
     # Sparse curves cannot pin down many components.
     rank = max(int(min(MAX_RANK, n_observed / (4 * n_points), 0.75 * n_observed / max(n_rows, 1))), 1)
     variance = float(np.vdot(known, known)) / n_observed or 1.0
-    model = _principal_model(known, rank, NOISE_FLOOR * variance)
-    if gaps.any():
-        patterns, pattern_of = distinct_rows(gaps)
+    if not gaps.any():
+        return _principal_model(known, rank, NOISE_FLOOR * variance)
+    patterns, pattern_of = distinct_rows(gaps)
+    filled = known
+    # Components that are all there from the start learn the pattern of the gaps, so the rank grows by steps.
+    for own in np.unique(np.geomspace(1, rank, 6).round().astype(int)):
+        model = _principal_model(filled, own, NOISE_FLOOR * variance)
         for _ in range(EM_STEPS):
             model = _improve(model, known, patterns, pattern_of, variance)
+        filled = model.fill(curves)
     return model
 
 

@@ -164,7 +164,7 @@ def kernel_product(
     u, v = like(u, a, dtype), like(v, a, dtype)
     down, across = xp.zeros(u.shape, dtype), xp.zeros(v.shape, dtype)
     current = None
-    for number, rows, columns, tile in tiles(kernel, a, b, dtype, size, kept):
+    for number, rows, columns, tile in tiles(kernel, a, b, dtype, min(size, kept.size) if kept else size, kept):
         piece = kernel[number]
         if number != current:
             current, left, right = number, piece.acting_on(u), piece.acting_on(v)

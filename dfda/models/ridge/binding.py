@@ -179,9 +179,8 @@ def _same_points(source: Variable, target: Variable) -> np.ndarray:
     orders = [axis.find_in(other) for other, axis in zip(ours, theirs, strict=False)]
     if len(ours) != len(theirs) or any(order is None for order in orders):
         raise ValueError(
-            f"Concurrent needs X and y on the same grid, but {source.name!r} {dict(zip(source.grid.dims, source.grid.shape, strict=True))} "
-            f"and {target.name!r} {dict(zip(target.grid.dims, target.grid.shape, strict=True))} have different points. "
-            "Interpolate one to the other, or choose other inputs with on=."
+            f"Concurrent needs X and y on the same grid, but {source.name!r} {source.grid.shape} and {target.name!r} "
+            f"{target.grid.shape} have different points. Interpolate one to the other, or choose other inputs with on=."
         )
     return np.arange(source.grid.size).reshape(source.grid.shape)[np.ix_(*orders)].ravel()  # type: ignore[arg-type]
 

@@ -46,8 +46,8 @@ def solve_on_centers(problem: Problem, kernel: Kernel, alphas: np.ndarray) -> So
             problem.report(sum(own.shape[2] for own in solved) / width, problem.n_rows, residual=relative(squares))
     problem.require_converged(relative(squares), 1, alphas.min())
     whole = np.concatenate(solved, axis=2)
-    coefficients = Blocks([whole if basis is None else basis.back(whole)], client).persist()
-    return Solution("centers", relative(squares), 1, centers, coefficients)
+    held = Blocks([whole if basis is None else basis.back(whole)], client).persist()
+    return Solution("centers", relative(squares), 1, centers, held)
 
 
 def require_coupled_fits(count: int, width: int, n_pieces: int, resources: Resources) -> None:
@@ -58,9 +58,9 @@ def require_coupled_fits(count: int, width: int, n_pieces: int, resources: Resou
 
 def _separate(problem: Problem, rows: Blocks, centers: Blocks, part: Part) -> Iterator[Equations]:
     """(δ KᵀK + α K₀) b = Kᵀ y in each column, where K₀ is the kernel among the centres. Each panel is one pass."""
-    assert part.deltas is not None and problem.centers is not None
+    assert part.deltas is not None
     (among,) = centers.map(kernels_among, part.pieces).compute()[0]
-    step = problem.gram_bytes // (8 * problem.centers**2) if problem.gaps else len(part.deltas)
+    step = problem.gram_bytes // (8 * among.size) if problem.gaps else len(part.deltas)
     for panel in pieces(len(part.deltas), step):
         columns = slice(part.columns.start + panel.start, part.columns.start + panel.stop)
         grams, right = to_host(rows.map(gather_centers, centers.parts[0], part.pieces, columns, problem.gaps).sum())
@@ -84,7 +84,7 @@ def _coupled(problem: Problem, rows: Blocks, centers: Blocks, part: Part) -> Ite
             "jakb,js,ku->asbu", sums[0].reshape(len(own), count, -1, count), mixing, mixing, optimize=True
         )
         right += sums[1].reshape(len(own), count).T @ mixing
-    penalty = sum(np.kron(matrix, operator) for matrix, operator in zip(among, operators, strict=True))
+    penalty: Any = sum(np.kron(matrix, operator) for matrix, operator in zip(among, operators, strict=True))
     yield gram.reshape(1, right.size, right.size), right.reshape(-1, 1), penalty, np.ones(1)
 
 
@@ -122,16 +122,18 @@ def _solve_normal(
         # Directions that KᵀK holds only as rounding would otherwise get huge coefficients.
         floor = 4 * np.finfo(float).eps * (np.trace(gram) * deltas[columns].max() / alphas.min() + np.trace(among))
         penalty = among + (floor or 1.0) * np.eye(len(among))
-        single = len(alphas) == 1 and np.ptp(deltas[columns]) == 0
-        values, vectors = (None, None) if single else scipy.linalg.eigh(gram, penalty, check_finite=False)
-        for number, alpha in enumerate(alphas):
-            if single:
-                factor = scipy.linalg.cho_factor(deltas[columns[0]] * gram + alpha * penalty, check_finite=False)
-                own = scipy.linalg.cho_solve(factor, right[:, columns], check_finite=False)
-            else:
-                own = vectors @ (vectors.T @ right[:, columns] / (values.clip(0)[:, None] * deltas[columns] + alpha))
+        own_right, scales = right[:, columns], deltas[columns]
+        if len(alphas) == 1 and np.ptp(scales) == 0:
+            factor = scipy.linalg.cho_factor(scales[0] * gram + alphas[0] * penalty, check_finite=False)
+            solved = [scipy.linalg.cho_solve(factor, own_right, check_finite=False)]
+        else:
+            values, vectors = scipy.linalg.eigh(gram, penalty, check_finite=False)
+            solved = [
+                vectors @ (vectors.T @ own_right / (values.clip(0)[:, None] * scales + alpha)) for alpha in alphas
+            ]
+        for number, (alpha, own) in enumerate(zip(alphas, solved, strict=True)):
             solution[:, number, columns] = own
-            error += np.sum((gram @ own * deltas[columns] + alpha * penalty @ own - right[:, columns]) ** 2)
+            error += np.sum((gram @ own * scales + alpha * penalty @ own - own_right) ** 2)
     return solution, np.array([error, len(alphas) * np.sum(right**2)])
 
 

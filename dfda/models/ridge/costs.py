@@ -1,6 +1,8 @@
 """Operation counts and memory needs, from which the solver and the preconditioner's rank are chosen."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +13,15 @@ EXP_FLOPS = 40  # an exponential takes as long as this many operations of a matr
 EIGH_CHOLESKYS = 25
 SMALL_ROWS = 1000  # here any direct solve beats the overheads of iterating
 SMALL_COUPLED = 2000
+LEAST_FLOAT32_ROWS = 3000  # below this, float64 corrections cost more than float32 saves
 PANEL_BYTES, GAPPY_PANEL, SHARED_PANEL = 2**25, 32, 384
 VECTORS = 12  # of CG's, alive at once
 LARGEST_RANK, CORE_BYTES = 4096, 2**28
+
+
+def rounding(n_rows: int, scale: float, dtype: Any) -> float:
+    """The error of a product with a kernel whose entries are about `scale`, for a vector of norm 1."""
+    return float(np.finfo(dtype).eps) * math.sqrt(n_rows) * scale
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,20 @@ class Size:
             + 1.5 * self._exact_flops
         )
 
-    def prefers_direct(self, direct_dtype: type, cg_dtype: type, alpha: float) -> bool:
+    def precisions(self, alpha: float) -> tuple[Any, Any]:
+        """What CG tries first, and what a direct solve does: float32 wherever its rounding is small beside `alpha`."""
+        noise = rounding(self.rows, 1.0, np.float32) / alpha if self.rows >= LEAST_FLOAT32_ROWS else np.inf
+        plain = self.shifts == 1 and not self.gaps and not self.pieces
+        return np.float32 if noise < 1 else np.float64, np.float32 if plain and noise < 0.01 else np.float64
+
+    def goes_direct(self, solver: str, alpha: float) -> bool:
+        """`alpha` is relative to the kernel's entries. A direct solve that was asked for and cannot fit is refused."""
+        cg_dtype, direct_dtype = self.precisions(alpha)
+        if solver == "direct":
+            needed = self.base_bytes + self.direct_bytes(direct_dtype)
+            self.resources.require(needed, f'solver="direct" on {self.rows:,} curves', 'or use solver="cg"')
+        if solver != "auto":
+            return solver == "direct"
         if self.pieces:
             return self.rows * self.outputs <= SMALL_COUPLED and self.direct_fits(np.float64)
         cheaper = self.direct_flops(direct_dtype) < self.cg_flops(cg_dtype, alpha)

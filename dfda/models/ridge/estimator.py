@@ -121,7 +121,10 @@ class FunctionalKernelRidge(Regressor):
         chosen = (checkpoint and checkpoint.read()) or self._choose(problem, survey, job, monitor)
         with monitor.phase("solve"):
             solution = solve(
-                problem, chosen["kernel"], np.array([chosen["alpha"]]), checkpoint and Resume(checkpoint, chosen)
+                problem,
+                chosen["kernel"],
+                np.array([chosen["alpha"]]),
+                Resume(checkpoint, chosen) if checkpoint else None,
             )
             features, coefficients = _settled(solution, plan.model_size)
         counts = (job.inputs.names, survey.n_samples, survey.n_dropped)
@@ -223,7 +226,7 @@ def _score_path(problem: Problem, survey: Survey, job: Job, kernel: Kernel, alph
     for fold in chosen:
         train, test = (mask if survey.keep is None else mask & survey.keep for mask in fold)
         if (n_rows := np.count_nonzero(np.broadcast_to(train, samples.shape))) and test.any():
-            own = replace(problem, rows=replace(survey, keep=train).rows(), n_rows=n_rows)
+            own = replace(problem, rows=replace(survey, keep=train).rows(), n_rows=int(n_rows))
             sums += fold_errors(own, replace(survey, keep=test).rows(), kernel, alphas)
     if not sums[-1]:
         raise ValueError(f"cv={job.cv} leaves no usable samples on one side. Choose another cv, or one alpha.")

@@ -14,9 +14,10 @@ from dfda.engine.checkpoints import Checkpoint
 from dfda.kernels import Kernel
 from dfda.models.ridge.binding import Part, split
 from dfda.models.ridge.costs import Size
+from dfda.models.ridge.direct import Direct
 from dfda.models.ridge.matrix import KernelMatrix, block_count, sum_diagonal
 from dfda.models.ridge.problem import Problem, Solution, draw_order, relative
-from dfda.models.ridge.systems import Direct, System, choose_system, precisions
+from dfda.models.ridge.systems import Iterative, System
 from dfda.numerics import cg
 from dfda.numerics.arrays import Array, namespace, pieces, to_host
 from dfda.numerics.paths import solve_path
@@ -78,7 +79,13 @@ class _Run:
         scale = diagonal * (1.0 if part.deltas is None else part.deltas.max()) or 1.0
         if not math.isfinite(scale):
             raise ValueError("The kernel's values are not finite. Standardize the inputs, or lower its degree.")
-        system = choose_system(part, matrix, size, scale, self.alphas.min(), problem.solver)
+        least = self.alphas.min()
+        cg_dtype, direct_dtype = size.precisions(least / scale)
+        system: System
+        if size.goes_direct(problem.solver, least / scale):
+            system = Direct(part, matrix, size, scale, direct_dtype)
+        else:
+            system = Iterative(part, matrix, size, scale, cg_dtype, least)
         for panel in pieces(size.outputs, size.panel):
             self.columns = slice(part.columns.start + panel.start, part.columns.start + panel.stop)
             self.targets_here, seen = self._panel()
@@ -97,7 +104,7 @@ class _Run:
         problem, size = self.problem, system.size
         # An error in the residual reaches predictions magnified by up to 1 / (2 √α).
         goal = problem.tol * min(1.0, 10 * math.sqrt(system.alpha / system.scale))
-        dtype, most = precisions(size, system.scale, self.alphas.min())[1], problem.max_iter
+        dtype, most = size.precisions(self.alphas.min() / system.scale)[1], problem.max_iter
         if problem.solver == "auto" and system.name == "cg" and size.direct_fits(dtype):
             products = size.direct_flops(dtype) / size.product_flops(system.dtype) * size.panel / size.outputs
             most = min(most, FREE_ITERATIONS + int(products))

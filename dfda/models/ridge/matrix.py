@@ -11,11 +11,10 @@ from dfda.engine.blocks import Blocks, add, folded
 from dfda.engine.calls import Call
 from dfda.engine.devices import to_device
 from dfda.engine.resources import Resources, balance
-from dfda.engine.threads import map_on_threads
 from dfda.kernels import Linear
 from dfda.numerics.arrays import Array, like, namespace, to_host
 from dfda.numerics.lowrank import LowRank
-from dfda.numerics.tiles import CPU_TILE, Factor, Kept, Piece, ScalarKernel, keep_tiles, kernel_product, tiles
+from dfda.numerics.tiles import CPU_TILE, Factor, Kept, Piece, ScalarKernel, keep_tiles, kernel_product
 
 BLOCK_BYTES = 2**26
 LEAST_ROWS = 300
@@ -43,7 +42,7 @@ class KernelMatrix:
 
     def __call__(self, vectors: Blocks, dtype: Any) -> Blocks:
         """The product, in `dtype`, beside `vectors`."""
-        kept, device = self._tiles(dtype), self.resources.device
+        kept, device = self.tiles(dtype), self.resources.device
         own = vectors.parts if vectors.client else vectors.map(_cast, dtype).persist().parts
         calls = [
             Call(multiply_kernel, device, self.kernel, *self._blocks(i, j), stored, own[i], own[j], dtype, worker=place)
@@ -56,13 +55,8 @@ class KernelMatrix:
                 summands[block].append(Call(operator.getitem, result, side))
         return Blocks((folded(terms, add) for terms in summands), self.features.client).beside(vectors)
 
-    def dense(self, dtype: Any) -> Call:
-        """A call that makes each piece's whole lower triangle, as (pieces, rows, rows), on one worker."""
-        kept = self._tiles(np.float64)
-        threads, device = self.resources.threads_per_worker, self.resources.device
-        return Call(assemble_kernel, self.kernel, self.pairs, dtype, threads, device, *self.features.parts, *kept)
-
-    def _tiles(self, dtype: Any) -> list[Any]:
+    def tiles(self, dtype: Any) -> list[Any]:
+        """For each pair, its kept tiles or None."""
         workers = self.resources.workers()
         if workers != self._workers:  # workers came or went: making tiles anew is cheaper than moving them
             self._workers, self._kept = workers, None
@@ -131,34 +125,16 @@ def tile_bytes(n_rows: int, dtype: Any) -> float:
 
 
 def store_tiles(device: str, kernel: Sequence[Piece], a: Array, b: Array | None, *options: Any) -> Kept:
-    return keep_tiles(kernel, *_on_device(device, a, b), *options)
+    return keep_tiles(kernel, *on_device(device, a, b), *options)
 
 
 def multiply_kernel(
     device: str, kernel: Sequence[Piece], a: Array, b: Array | None, *options: Any
 ) -> tuple[Array, Array]:
-    return kernel_product(kernel, *_on_device(device, a, b), *options)
+    return kernel_product(kernel, *on_device(device, a, b), *options)
 
 
-def assemble_kernel(
-    kernel: Sequence[Piece], pairs: list[tuple[int, int]], dtype: Any, threads: int, device: str, *held: Any
-) -> Array:
-    blocks, kept = _on_device(device, *held[: -len(pairs)]), held[-len(pairs) :]
-    ends = np.cumsum([0, *map(len, blocks)]).tolist()
-    matrix = namespace(blocks[0]).zeros((len(kernel), ends[-1], ends[-1]), dtype)
-
-    def fill(pair: tuple[int, int], stored: Kept | None) -> None:
-        i, j = pair
-        window = matrix[:, ends[i] : ends[i + 1], ends[j] : ends[j + 1]]
-        size = stored.size if stored else 4 * CPU_TILE
-        for piece, rows, columns, tile in tiles(kernel, blocks[i], None if i == j else blocks[j], float, size, stored):
-            window[piece, rows, columns] = tile
-
-    map_on_threads(fill, threads, pairs, kept)
-    return matrix
-
-
-def _on_device(device: str, *blocks: Array | None) -> list[Any]:
+def on_device(device: str, *blocks: Array | None) -> list[Any]:
     """Features too large for the device stay on the host, and stream through it."""
     return [None if block is None else to_device(block, device) for block in blocks]
 

@@ -15,7 +15,7 @@ from dfda.models.ridge.matrix import tile_bytes
 from dfda.models.ridge.pointwise import is_pointwise
 from dfda.models.ridge.problem import GRAM_BYTES
 from dfda.models.ridge.scores import EXACT_ROWS
-from dfda.models.ridge.systems import FILL, precisions, require_direct_fits
+from dfda.models.ridge.systems import FILL
 from dfda.models.ridge.tuning import SAMPLE_BYTES, SAMPLE_ROWS
 
 TYPICAL_ALPHA, TYPICAL_NODES = 0.1, 64
@@ -38,6 +38,7 @@ def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) ->
     order = min(sample, EXACT_ROWS)
     trials = tuning * (threads * 8 * order * (6 * order + sample) + 4 * min(data * sample / rows, SAMPLE_BYTES))
     passes = 2 + tuning + 3 * (alphas is not None and len(alphas) > 1) + (model.checkpoint is not None)
+    flops: float
     if model.solver == "auto" and is_pointwise(kernel, job.inputs):
         solver, size, flops = "lattice", 8 * outputs * TYPICAL_NODES, 2 * rows * outputs * TYPICAL_NODES * 100
         memory = (
@@ -60,13 +61,9 @@ def plan_fit(model: Any, job: Job, kernel: Kernel, alphas: np.ndarray | None) ->
         shifts = 1 if single or coupled or operators == [Identity()] else outputs
         own = Size(rows, inputs, 1 if single else outputs, shifts, False, pieces, resources)
         alpha = TYPICAL_ALPHA if alphas is None else alphas.min()
-        cg_dtype, direct_dtype = precisions(own, 1.0, alpha)
+        cg_dtype, direct_dtype = own.precisions(alpha)
         resources.require(own.base_bytes, f"An exact fit to {rows:,} curves", "add workers, or set centers=")
-        if model.solver == "direct":
-            require_direct_fits(own, direct_dtype)
-        direct = model.solver == "direct" or (
-            model.solver == "auto" and own.prefers_direct(direct_dtype, cg_dtype, alpha)
-        )
+        direct = own.goes_direct(model.solver, alpha)
         solver, size = "direct" if direct else "cg", data
         flops = (
             (own.direct_flops(direct_dtype) if direct else own.cg_flops(cg_dtype, alpha))

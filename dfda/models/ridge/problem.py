@@ -74,7 +74,7 @@ class Solution:
     lattice: Lattice | None = None
 
     def predict(self, kernel: Kernel, columns: Columns, x: Blocks) -> Blocks:
-        """Lazy (rows, penalties, outputs) blocks. Each training block is a task's argument, never a part of the graph."""
+        """Lazy (rows, penalties, outputs) blocks. There is a task for each new block and training block."""
         if self.lattice is not None:
             return x.map(predict_on_lattice, self.lattice)
         pieces = columns.pieces(kernel)

@@ -6,6 +6,12 @@ Its arrays hold NumPy arrays, but as in CuPy they refuse to mix with them or to 
 import types
 
 import numpy as np
+from dask.sizeof import sizeof
+from distributed.protocol import dask_serialize
+
+# Dask's own support for CuPy needs CUDA. Without it, these arrays travel by pickle.
+dask_serialize._lazy.pop("cupy", None)
+sizeof._lazy.pop("cupy", None)
 
 FREE_BYTES = 2**31
 NOT_IN_CUPY = {"errstate", "delete", "block", "insert", "vectorize", "ma", "random"}
@@ -54,6 +60,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def get(self):
         return self._held.copy()
+
+
+sizeof.register(ndarray)(lambda array: array.nbytes)
 
 
 def _unwrap(value, strict=True):

@@ -1,0 +1,1 @@
+"""Stands in for RMM, without which dfda refuses GPU workers."""
