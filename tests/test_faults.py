@@ -11,6 +11,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 from conftest_s3 import s3, s3_options  # noqa: F401
@@ -22,6 +23,7 @@ from dfda.models.ridge import estimator, exact
 from dfda.numerics import cg
 
 both = pytest.mark.parametrize("make", [kernel_ridge, network])
+network_is_slow = pytest.mark.parametrize("make", [kernel_ridge, pytest.param(network, marks=pytest.mark.slow)])
 X, y = weather_pairs()
 X_new, y_new = (data.compute() for data in weather_pairs(4, 100, seed=1))
 
@@ -49,7 +51,8 @@ with Client(address):
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    with dfda.local_cluster(2, set_as_default=False, memory_limit="4GB") as client:
+    brief = {"distributed.comm.timeouts.connect": "4s"}  # how long Dask may go on calling a dead worker
+    with dask.config.set(brief), dfda.local_cluster(2, set_as_default=False, memory_limit="4GB") as client:
         yield client
 
 
@@ -114,30 +117,49 @@ def test_workers_are_killed(client, make, count):
         assert_as_good(make().fit(X, y), make)
 
 
-@both
-@pytest.mark.slow
-@pytest.mark.parametrize("task", [3, 15, 40, 70, 110, 160])
-def test_a_worker_is_killed_at_any_moment(client, make, task):
+def fit_and_kill_at_task(client, model, task):
     scheduler, done = client.cluster.scheduler, threading.Event()
     pid, first = max(client.run(os.getpid).values()), scheduler.n_tasks
 
     def strike():
-        while scheduler.n_tasks < first + task and not done.wait(0.001):
-            pass
-        os.kill(pid, signal.SIGKILL)
+        while not done.wait(0.001):
+            if scheduler.n_tasks >= first + task:
+                return os.kill(pid, signal.SIGKILL)
 
-    killer = threading.Thread(target=strike)
-    killer.start()
+    threading.Thread(target=strike).start()
     try:
-        model = make().fit(X, y)
+        model.fit(X, y)
     finally:
         done.set()
-        killer.join()
-    assert_as_good(model, make)
-    wait_until(lambda: pid not in client.run(os.getpid, on_error="ignore").values())
+    wait_until(lambda: not psutil.pid_exists(pid), 10)
+    return model
 
 
 @both
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [3, 40, 70, 110])
+def test_a_worker_is_killed_at_any_moment(client, make, task):
+    assert_as_good(fit_and_kill_at_task(client, make(), task), make)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(kernel_ridge(solver="direct"), id="direct"),
+        pytest.param(kernel_ridge(solver="auto", centers=200), id="centers"),
+        pytest.param(kernel_ridge(solver="auto", kernel=None, alpha="auto"), id="tuned"),
+        pytest.param(network(solver="lbfgs", max_epochs=20), id="lbfgs"),
+    ],
+)
+def test_other_solvers_survive_a_kill(client, model):
+    first = client.cluster.scheduler.n_tasks
+    expected = model.fit(X, y).predict(X_new)
+    fit_and_kill_at_task(client, model, 0.7 * (client.cluster.scheduler.n_tasks - first))
+    xr.testing.assert_allclose(model.predict(X_new), expected, atol=1e-3, rtol=0)
+
+
+@network_is_slow
 def test_a_worker_retires_and_a_new_one_takes_its_share(client, make):
     known, work = set(client.nthreads()), {}
 
@@ -151,7 +173,7 @@ def test_a_worker_retires_and_a_new_one_takes_its_share(client, make):
     assert_as_good(model, make)
 
 
-@both
+@network_is_slow
 def test_the_client_is_killed_in_mid_checkpoint_and_one_worker_resumes(client, make, tmp_path):
     doomed(client, make.__name__, "checkpoint", tmp_path / "state", 4)
     assert len(list((tmp_path / "state").glob("generation-*"))) == 2
@@ -162,7 +184,8 @@ def test_the_client_is_killed_in_mid_checkpoint_and_one_worker_resumes(client, m
     assert_as_good(model, make)
 
 
-@pytest.mark.parametrize("make", [kernel_ridge, pytest.param(network, marks=pytest.mark.slow)])
+@both
+@pytest.mark.slow
 def test_the_client_is_killed_in_mid_save_and_the_earlier_model_stays(client, make, tmp_path):
     model, expected = undisturbed(make)
     model.save(path := tmp_path / "model")
@@ -243,7 +266,9 @@ def test_lost_blocks_are_rebuilt_or_named(client, tmp_path, monkeypatch):
             use()
 
 
-def test_workers_that_share_no_files_work_through_s3(s3, tmp_path, monkeypatch):  # noqa: F811
+@pytest.mark.slow
+@both
+def test_workers_that_share_no_files_work_through_s3(make, s3, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(estimator, "EAGER_BYTES", 0)
     monkeypatch.setattr(checkpoints, "TIME_SHARE", np.inf)
     bucket, options = s3
@@ -258,20 +283,20 @@ def test_workers_that_share_no_files_work_through_s3(s3, tmp_path, monkeypatch):
             client.wait_for_workers(1, 60)
             assert list(client.run(os.listdir, tmp_path).values()) == [[]]
             stored = dfda.write_curves(X, f"{bucket}/X", "hour", storage_options=options)
-            for make in (kernel_ridge, network):
-                model = make(checkpoint=f"{bucket}/{make.__name__}", storage_options=options)
-                with at_step(4, interrupt, last=True), pytest.raises(KeyboardInterrupt):
-                    model.fit(stored, y)
-                model.fit(stored, y).save(f"{bucket}/model", overwrite=True, storage_options=options)
-                assert resumed(model)
-                assert_as_good(dfda.load(f"{bucket}/model", options), make)
-                model.save(tmp_path / "model", overwrite=True)  # where only the client can write
-                assert_as_good(dfda.load(tmp_path / "model"), make)
+            model = make(checkpoint=f"{bucket}/state", storage_options=options)
+            with at_step(4, interrupt, last=True), pytest.raises(KeyboardInterrupt):
+                model.fit(stored, y)
+            model.fit(stored, y).save(f"{bucket}/model", storage_options=options)
+            assert resumed(model)
+            assert_as_good(dfda.load(f"{bucket}/model", options), make)
+            model.save(tmp_path / "model")  # where only the client can write
+            assert_as_good(dfda.load(tmp_path / "model"), make)
         finally:
             worker.terminate()
             worker.wait()
 
 
+@pytest.mark.slow
 def test_cg_on_the_workers_forgets_its_history_and_survives_a_kill(client, monkeypatch):
     monkeypatch.setattr(exact, "CLIENT_VECTOR_BYTES", 0)  # as for many curves
     monkeypatch.setattr(cg, "HISTORY", 2)

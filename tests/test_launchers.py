@@ -45,19 +45,25 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=16000
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
-# Records what the cluster is like. With "stall", the first attempt hangs in mid-solve, until its walltime.
+# Records what the cluster is like. In mid-solve, "stall" hangs until the walltime, and "cancel" ends a worker's job.
 FIT = f"""
-import json, os, sys, time
-from contextlib import nullcontext
+import json, os, subprocess, sys, time
 sys.path.append({str(ROOT / "tests")!r})
-from conftest_trials import at_step, kernel_ridge, listening, weather_pairs
+from conftest_trials import at_step, kernel_ridge, listening, wait_until, weather_pairs
 from distributed import Client, Security, get_client
 from dfda.engine import checkpoints
 
 checkpoints.TIME_SHARE = float("inf")
 client = get_client()
-stall = "stall" in sys.argv and "SLURM_RESTART_COUNT" not in os.environ
-with at_step(5, lambda: time.sleep(600)) if stall else nullcontext():
+def disturb():
+    if "stall" in sys.argv and "SLURM_RESTART_COUNT" not in os.environ:
+        time.sleep(600)
+    if "cancel" in sys.argv:
+        address, job = client.run(os.getenv, "SLURM_JOB_ID").popitem()
+        subprocess.run(["scancel", job], check=True)
+        wait_until(lambda: len(set(client.nthreads()) - {{address}}) == 2)
+
+with at_step(5, disturb):
     model = kernel_ridge(checkpoint="checkpoint").fit(*weather_pairs())
 model.save("model")
 try:
@@ -125,11 +131,11 @@ def checked_facts():
     return facts
 
 
-def test_worker_jobs(slurm, tmp_path, monkeypatch):
+def test_worker_jobs_are_replaced(slurm, tmp_path, monkeypatch):
     small = {"cores": 1, "memory": "3GB", "interface": "lo", "shared-temp-directory": str(tmp_path)}
     Path("site.json").write_text(json.dumps({"jobqueue": {"slurm": small}}))
     monkeypatch.setenv("DASK_CONFIG", str(tmp_path / "site.json"))
-    run("python", DEPLOY / "run.py", "--queue", "slurm", "--workers", "2", "--wait", "2m", "fit.py")
+    run("python", DEPLOY / "run.py", "--queue", "slurm", "--workers", "2", "--wait", "2m", "fit.py", "cancel")
     checked_facts()
     wait_until(lambda: not queue())
 

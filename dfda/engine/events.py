@@ -63,7 +63,7 @@ class Monitor:
         event.update(details)
         if self._bar:
             self._bar.show(event)
-        if self.client:
+        if self.client and self.client.status == "running":  # one that has lost its scheduler would wait for it
             with suppress(Exception):  # if the cluster is what failed, the fit's own error says more
                 self.client.log_event(TOPIC, event | {"client": self.client.id})
 
