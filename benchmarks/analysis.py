@@ -10,6 +10,7 @@ from benchmarks.harness import Clock, data_file, measure, report, row
 
 SHOWN = 200  # curves on which the two sides are compared
 PENALTY = 10.0
+SEA = "wild/ostia_monthly.nc"
 
 
 def ours(tasks):
@@ -186,12 +187,11 @@ def fold_errors():
 
     import dfda
 
-    # A week of Adelaide's demand, and the mean of the next: neighbouring samples overlap, as forecasts' do.
-    daily = xr.load_dataset(data_file("adelaide.nc")).mean("hour")
-    week = daily.rolling(date=7).construct("lag").dropna("date")
-    X, y = dfda.lag(week, week.demand.mean("lag"), "date", steps=7)
-    early, late = {"date": slice(1100)}, {"date": slice(1100, 1830)}
-    model = dfda.FunctionalKernelRidge(dfda.kernels.Gaussian(1.0), alpha=0.01, domain="lag")
+    # Next month's sea temperature along each latitude of the Pacific. Neighbours share their anomalies.
+    sea = xr.load_dataset(data_file(SEA)).surface_temperature.sel(longitude=slice(180, 260)).reset_coords(drop=True)
+    X, y = dfda.lag(sea, sea, "time")
+    early, late = {"time": slice(40)}, {"time": slice(40, None)}
+    model = dfda.FunctionalKernelRidge(dfda.kernels.Gaussian(1.0), alpha=0.01, domain="longitude")
     figures = {"later": float(dfda.metrics.rmse(y[late], model.fit(X[early], y[early]).predict(X[late])))}
     for name, cv in {"default": "auto", "shuffled": KFold(5, shuffle=True, random_state=0)}.items():
         prediction = dfda.cross_validate(model, X[early], y[early], cv=cv).prediction
@@ -201,8 +201,8 @@ def fold_errors():
 
 @row("validation")
 def validation():
-    if not data_file("adelaide.nc"):
-        return report("folds", "needs adelaide.nc in the folder of real data")
+    if not data_file(SEA):
+        return report("folds", f"needs {SEA} in the folder of real data")
     found = measure(fold_errors, repeats=1)
-    text = "RMSE in MW: default folds {default:.0f}, shuffled folds {shuffled:.0f}, the next two years {later:.0f}"
+    text = "RMSE in K: default folds {default:.2f}, shuffled folds {shuffled:.2f}, the next year {later:.2f}"
     return report("folds", text.format(**found), abs(found["default"] / found["later"] - 1) < 0.2)

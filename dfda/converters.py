@@ -34,14 +34,14 @@ def from_fdatagrid(grid: Any, like: Any = None, domain: Any = None) -> Any:
     """A `skfda.FDataGrid` as a DataArray along ``sample``, or as a Dataset if its values are vectors.
 
     With `like`, the data that went into `to_fdatagrid`, the result has its labels, attributes and layout.
-    Its `domain` is by default the grid's argument names.
+    Its `domain` is by default found from the grid's points.
     """
     if not hasattr(grid, "data_matrix"):
         raise TypeError(f"Expected an FDataGrid; got {type(grid).__name__}. Call its to_grid() first.")
     rank, arrays = len(grid.grid_points), np.moveaxis(grid.data_matrix, -1, 0)
     dims = [name or (POINT if rank == 1 else f"{POINT}_{i}") for i, name in enumerate(grid.argument_names)]
     if like is not None:
-        curves, positions, orders = _in_grid_order(like, domain or dims)
+        curves, positions, orders = _in_grid_order(like, domain or _domain_like(grid, like))
         pairs = zip(positions.values(), grid.grid_points, strict=False)
         same = len(positions) == rank and all(len(a) == len(b) and np.allclose(a, b) for a, b in pairs)
         if not same or [item.size for item in curves.values()] != [array.size for array in arrays]:
@@ -67,6 +67,19 @@ def from_fdatagrid(grid: Any, like: Any = None, domain: Any = None) -> Any:
         if len(items) == 1
         else xr.Dataset({item.name or f"{UNNAMED}_{i}": item for i, item in enumerate(items)})
     )
+
+
+def _domain_like(grid: Any, like: Any) -> list[Any]:
+    """Many of scikit-fda's methods drop the argument names, and then only the points tell which dimension is which."""
+    dataset, found = as_dataset(like, "X"), []
+    for name, points in zip(grid.argument_names, grid.grid_points, strict=True):
+        sized = [dim for dim, size in dataset.sizes.items() if size == len(points) and dim not in found]
+        numeric = [dim for dim in sized if dataset[dim].dtype.kind in "fiu"]
+        same = [dim for dim in numeric if np.allclose(np.sort(dataset[dim]), points)] or sized
+        if name not in sized and len(same) != 1 and kind_of(like) != "array":
+            raise ValueError(f"Pass domain=: the grid's {len(points)} points do not single out a dimension of like.")
+        found.append(name if name in sized or not same else same[0])
+    return found
 
 
 def _in_grid_order(data: Any, domain: Any) -> tuple[dict[Any, xr.DataArray], dict[str, np.ndarray], dict[str, Any]]:

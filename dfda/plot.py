@@ -76,6 +76,10 @@ def components(model: Any, *, n: int = 4, variable: Hashable = None, ax: Any = N
 def weight_functions(model: Any, *, n: int = 4, variable: Hashable = None, ax: Any = None, **style: Any) -> Any:
     """The weight functions of a network's first `n` functional neurons, as lines or as maps."""
     functions = model.weight_functions_
+    if kind_of(functions) == "DataArray":
+        functions = _as_weights(functions)
+    elif kind_of(functions) == "Dataset":
+        functions = functions.map(_as_weights)
     count = len(functions) if kind_of(functions) == "array" else functions.sizes["neuron"]
     return _functions(functions, "neuron", [f"neuron {i}" for i in range(min(n, count))], variable, ax, style)
 
@@ -97,14 +101,14 @@ def coefficients(
 
 
 def convergence(model: Any, *, ax: Any = None, **style: Any) -> Any:
-    """Each residual or loss that a fit recorded, against its steps."""
-    series: dict[str, list[float]] = {}
-    for entry in model.report_.history:
-        for name, value in entry.items():
-            if "loss" in name or "residual" in name:
-                series.setdefault(f"{entry['phase']}: {name.replace('_', ' ')}", []).append(value)
-    if not series:
+    """The residuals or losses of a fit's last solve, against its steps."""
+    steps = [entry for entry in model.report_.history if any("loss" in key or "residual" in key for key in entry)]
+    if not steps:
         raise ValueError(f"This fit has no iterations to show: its solver was {model.report_.solver!r}.")
+    series: dict[str, list[float]] = {}
+    for entry in (entry for entry in steps if entry["phase"] == steps[-1]["phase"]):
+        for name in (name for name in entry if "loss" in name or "residual" in name):
+            series.setdefault(name.replace("_", " "), []).append(entry[name])
     (ax,) = _panels(1, ax)
     for name, values in series.items():
         ax.semilogy(
@@ -156,6 +160,10 @@ def skill(scores: Any, *, ax: Any = None, **style: Any) -> Any:
         ax.axhline(0, color="k", linewidth=0.6)
     ax.set_ylabel(_label(first))
     return ax
+
+
+def _as_weights(functions: xr.DataArray) -> xr.DataArray:
+    return functions.drop_attrs(deep=False).assign_attrs(long_name=f"weight on {functions.name or 'X'}")
 
 
 def _functions(data: Any, dim: str, names: list[str], variable: Hashable, ax: Any, style: dict[str, Any]) -> Any:

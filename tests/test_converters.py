@@ -33,6 +33,8 @@ def test_curves_go_there_sorted_and_come_back_as_they_were():
     xr.testing.assert_identical(dfda.from_fdatagrid(grid, like=CURVES * 0), (CURVES * 0).copy(data=VALUES))
     bare = dfda.from_fdatagrid(grid)
     assert (bare.name, bare.dims) == ("t", ("sample", "level"))
+    grid.argument_names = (None,)
+    xr.testing.assert_identical(dfda.from_fdatagrid(grid, like=CURVES), CURVES)
     with pytest.raises(ValueError, match="other samples"):
         dfda.from_fdatagrid(grid, like=CURVES[:1])
 

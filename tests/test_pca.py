@@ -67,6 +67,15 @@ def test_gaps_and_several_variables_in_any_layout(n, chunks, no_compute):
     np.testing.assert_allclose(np.cov(scores.dropna("time").T), np.diag(model.explained_variance_), atol=1e-9)
 
 
+@pytest.mark.parametrize(("count", "passes"), [(4, 1), (5, 2)])
+def test_float32_products_are_kept_only_for_large_components(count, passes, monkeypatch):
+    monkeypatch.setattr("dfda.models.pca.ROUGH_FLOPS", 0)
+    X = fields(3000).astype("f4")
+    model, exact = (FunctionalPCA(count, domain=LAT_LON).fit(data) for data in (X, X.astype("f8")))
+    assert len(model.report_.history) == passes
+    xr.testing.assert_allclose(model.transform(X), exact.transform(X), atol=1e-4)
+
+
 def test_gaps_barely_move_the_scores():
     whole, gappy = (FunctionalPCA(2, domain=LAT_LON).fit_transform(fields(300, gaps=share)) for share in (0, 0.2))
     assert abs(whole - gappy).max() < 0.03 * abs(whole).max()

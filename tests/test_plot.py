@@ -68,7 +68,7 @@ def test_weight_functions_and_convergence_of_a_network():
     np.testing.assert_array_equal(
         [line.get_ydata() for line in plot.weight_functions(model).lines], model.weight_functions_
     )
-    losses = [entry["loss"] for entry in model.report_.history if "loss" in entry]
+    losses = [entry["loss"] for entry in model.report_.history if "loss" in entry and entry["phase"] == "train"]
     assert losses in [list(line.get_ydata()) for line in plot.convergence(model).lines]
     with pytest.raises(ValueError, match="no iterations"):
         plot.convergence(LINEAR)

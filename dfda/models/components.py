@@ -1,6 +1,7 @@
 """What PCA does to one block of curves, and the rule for its components' signs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,27 @@ from dfda.engine.blocks import take
 from dfda.numerics.arrays import Array, cached_rows, like, namespace
 
 
-def sum_squares(raws: Sequence[Array], keep: Any, inputs: Encoder) -> tuple[Array, Array]:
+def sum_squares(raws: Sequence[Array], keep: Any, inputs: Encoder, rough: bool) -> tuple[Array, Array]:
+    """The encoded curves' products and sums. `rough` multiplies in float32, and needs curves without gaps."""
     raws = raws if keep is None else take(raws, np.flatnonzero(keep))
     xp = namespace(raws[0])
     scatter, sums = xp.zeros((inputs.width, inputs.width)), xp.zeros(inputs.width)
-    for rows in cached_rows(max(raws, key=lambda raw: raw.size), least=max(inputs.width, 512)):
-        x = inputs.encode([raw[rows] for raw in raws])[0]
+    for rows in cached_rows(max(raws, key=lambda raw: raw.size), least=max(inputs.width, 1024)):
+        piece = [raw[rows] for raw in raws]
+        x = _centred(piece, inputs) if rough else inputs.encode(piece)[0]
         scatter += x.T @ x
-        sums += xp.ones(len(x)) @ x
-    return scatter, sums
+        sums += xp.ones(len(x), x.dtype) @ x
+    factor = like(np.concatenate([scaler.factor for scaler in inputs.scalers]), sums)
+    return (scatter * factor * factor[:, None], sums * factor) if rough else (scatter, sums)
+
+
+def _centred(raws: Sequence[Array], inputs: Encoder) -> Array:
+    x = namespace(raws[0]).empty((len(raws[0]), inputs.width), np.float32)
+    for variable, scaler, raw, columns in zip(
+        inputs.layout.variables, inputs.scalers, raws, inputs.columns, strict=True
+    ):
+        replace(scaler, mean=scaler.mean.astype(np.float32)).centre(variable, raw, out=x[:, columns])
+    return x
 
 
 def score_curves(projected: tuple[Array, np.ndarray], of_centre: np.ndarray) -> tuple[Array]:

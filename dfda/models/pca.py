@@ -22,6 +22,8 @@ from dfda.models.plans import Plan
 from dfda.numerics.arrays import to_host
 
 COMPONENT = "component"
+ROUGH_FLOPS = 2e9  # float32 products save too little time below this
+ROUGH_SHARE = 1e-4  # of the largest variance: a smaller component is computed again in float64
 
 
 class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -144,7 +146,7 @@ class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         )
 
     def _fit(self, job: Job, plan: Plan, monitor: Monitor) -> dict[str, Any]:
-        survey = self._survey(job, monitor)
+        survey = self._survey(job, monitor, precise=not self._may_be_rough(job))
         count = self._count(survey.n_samples, survey.inputs.width)
         with monitor.phase(plan.solver):
             solve = self._by_strips if plan.solver == "gram" else self._by_rows
@@ -166,16 +168,29 @@ class FunctionalPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         }
 
     def _by_rows(self, job: Job, survey: Survey, count: int, monitor: Monitor) -> tuple:
-        source, chunks = job.source, job.source.chunks()
-        parts = source.blocks(source.inputs, chunks).map(
-            sum_squares, source.per_sample(survey.keep, chunks), survey.inputs
-        )
-        scatter, sums = products.sum_blocks(parts, 8 * survey.inputs.width**2, survey, monitor)
-        centre = sums / survey.n_samples
-        scatter -= np.outer(sums, centre)
-        squares, axes = products.leading_eigenpairs(scatter, count, job.seed)
-        kept = self._kept(squares, total := float(np.trace(scatter)))
+        source, chunks, inputs = job.source, job.source.chunks(), survey.inputs
+        rough = self._may_be_rough(job) and not survey.input_gaps
+        rough = rough and all(1e-20 < scaler.variance * scaler.spread**2 < 1e20 for scaler in inputs.scalers)
+        for scaler in inputs.scalers if rough else ():
+            scaler.mean = scaler.mean.astype(np.float32).astype(float)  # `centre` makes up the difference
+        for in_float32 in (True, False) if rough else (False,):
+            kept_rows = source.per_sample(survey.keep, chunks)
+            parts = source.blocks(source.inputs, chunks).map(sum_squares, kept_rows, inputs, in_float32)
+            scatter, sums = products.sum_blocks(parts, 8 * inputs.width**2, survey, monitor)
+            centre = sums / survey.n_samples
+            scatter -= np.outer(sums, centre)
+            squares, axes = products.leading_eigenpairs(scatter, count, job.seed)
+            kept = self._kept(squares, total := float(np.trace(scatter)))
+            if squares[kept][-1] > ROUGH_SHARE * squares[0]:
+                break
         return squares[kept], axes[:, kept].copy(), centre, total
+
+    def _may_be_rough(self, job: Job) -> bool:
+        """Whether to try float32 products, which suit the leading components of much float32 data."""
+        columns = job.source.inputs
+        large = job.source.samples.size * products.width_of(columns) ** 2 > ROUGH_FLOPS
+        single = all(column.data.dtype == np.float32 for column in columns)
+        return large and single and self.n_components is not None and not products.is_wide(job.source)
 
     def _by_strips(self, job: Job, survey: Survey, count: int, monitor: Monitor) -> tuple:
         wide = Wide(survey, self._rounds(job)[0], monitor.step)

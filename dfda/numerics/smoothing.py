@@ -46,7 +46,8 @@ class Smoother:
         xp, gappy = namespace(values), []
         shrinker = _Shrinker(self.fit, self.rough, self.penalties, values[:1].size, values)
         for rows in cached_rows(values, least=4):
-            piece = values[rows].astype(np.float64, order="C")
+            # Choosing a penalty subtracts sums of squares, which needs float64.
+            piece = values[rows].astype(np.float64 if len(self.penalties) > 1 else out.dtype, order="C", copy=False)
             with np.errstate(invalid="ignore"):
                 coefficients, squares = self._project(piece)
                 out[rows] = self._expand(shrinker(coefficients, squares).astype(out.dtype, copy=False))
@@ -123,7 +124,7 @@ class _Shrinker:
 
     def __call__(self, projections: Array, squares: Array) -> Array:
         if len(self.gains) == 1:
-            return projections * self.gains
+            return projections * self.gains.astype(projections.dtype)
         criterion = squares[:, None] * self.cost
         criterion -= (projections * projections) @ self.explained
         return projections * self.gains.take(criterion.argmin(axis=1), axis=0)
