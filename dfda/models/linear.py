@@ -97,6 +97,7 @@ class FunctionalLinearRegression(Regressor):
         size = len(source.inputs) + 1 if self.concurrent else min(n_samples, width) + 1
         reading = products.row_memory(source, source.inputs + source.targets)
         memory: float
+        solving: float
         if self.concurrent:
             require_one_grid(job.inputs, job.targets)
             sums = 8 * len(groups) * n_outputs * (size**2 + size + 1)
