@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Future
@@ -73,9 +74,12 @@ def start(nodes: Sequence[Any], client: Any) -> list[Any]:
     """Run the nodes. Returns futures on a cluster, and values otherwise."""
     if any(isinstance(leaf, Chunk) for leaf in leaves(nodes)):
         array = as_chunks(nodes, client)[0].array
+        keys = array.__dask_keys__()
+        if client:
+            return client.get(_private_graph(array), keys, sync=False)
         with blas_threads(1):
-            graph = dict((client.persist(array) if client else array.persist()).dask)
-        return [graph[array.name, i] for i in range(len(nodes))]
+            graph = dict(array.persist().dask)
+        return [graph[key] for key in keys]
     if client is None:
         return list(run_on_threads(nodes))
     submitted: dict[int, Any] = {}
@@ -133,6 +137,27 @@ class _Graph:
             else:
                 return node
         return TaskRef(self.keys[id(node)])
+
+
+def _private_graph(array: da.Array) -> dict[Any, Any]:
+    """The array's tasks, with those that read its sources under new keys.
+
+    The scheduler remembers them for as long as a fit holds their results. Dask fuses the same keys differently
+    from graph to graph, which the scheduler reports as a clash.
+    """
+    graph = dict(array.__dask_optimize__(array.dask, array.__dask_keys__()))
+    futures = {key: value for key, value in graph.items() if is_future(value)}
+    tasks, token = convert_legacy_graph({**graph, **dict.fromkeys(futures)}), uuid.uuid4().hex[:8]
+    renamed = {
+        key: (f"{key[0]}{token}", *key[1:]) if isinstance(key, tuple) else f"{key}{token}"
+        for key in graph.keys() - futures.keys() - set(array.__dask_keys__())
+    }
+    moved = {renamed.get(key, key): task for key, task in tasks.items() if key not in futures}
+    own = {
+        key: task.substitute({old: renamed.get(old, old) for old in task.dependencies}, key)
+        for key, task in moved.items()
+    }
+    return own | futures
 
 
 def _evaluate(node: Any) -> Any:
