@@ -128,10 +128,9 @@ def write_fields(store, gigabytes):
     import dask.array as da
 
     chunk = (280 + 5 * np.random.default_rng(0).normal(size=(64, 180, 360))).astype(np.float32)
-    level = da.random.default_rng(0).standard_normal(
-        64 * int(gigabytes * 1e9 / chunk.nbytes + 1), np.float32, chunks=64
-    )
-    maps = level[:, None, None].map_blocks(np.add, chunk, chunks=chunk.shape, dtype=np.float32)
+    level = np.random.default_rng(1).standard_normal(64 * int(gigabytes * 1e9 / chunk.nbytes + 1), np.float32)
+    level = da.from_array(level, chunks=64)
+    maps = level[:, None, None].map_blocks(lambda offsets: offsets + chunk, chunks=chunk.shape, meta=chunk[:0])
     coords = {"lat": np.arange(-89.5, 90), "lon": np.arange(360.0)}
     data = xr.Dataset({"field": (("sample", "lat", "lon"), maps), "level": ("sample", level)}, coords)
     data.to_zarr(store, consolidated=False)

@@ -18,7 +18,9 @@ from dfda.numerics.lbfgs import Search, minimize
 from dfda.numerics.losses import Loss
 from dfda.numerics.network import Architecture, Examples, Objective, total_loss
 
-ITERATIONS, TUNING_ITERATIONS = 1000, 300
+ITERATIONS = 1000
+# Stopping short makes small penalties look safe, so tuning does only where it would take too long otherwise.
+TUNING_ROWS, LEAST_TUNING_ITERATIONS = 400_000, 300  # the first counts rows times iterations
 ROUND = 50  # iterations in one task, when there is one shard
 MOST_SHARDS = 64
 ENOUGH_HELD_OUT = 300  # curves; further folds would cost more than they tell
@@ -75,7 +77,8 @@ def _choose_alpha(training: Training, ids: np.ndarray, pilot: Examples) -> float
         return alphas[len(alphas) // 2] if alphas else FIRST_ALPHA
     sample = whiten_curves(pilot._replace(y=design.targets.condense(pilot.y)).rows(slice(SMALL)), design.whitening)
     blocks = Blocks(rows, job.resources.client).map(split_fold, sample, job.resources.device)
-    shards, until = Shards(blocks, training.feed.graph), min(training.max_epochs or ITERATIONS, TUNING_ITERATIONS)
+    shards = Shards(blocks, training.feed.graph)
+    until = min(training.max_epochs or ITERATIONS, max(TUNING_ROWS // len(sample.x), LEAST_TUNING_ITERATIONS))
 
     @functools.cache
     def score(alpha: float) -> float:
