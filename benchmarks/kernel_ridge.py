@@ -1,5 +1,7 @@
 """Kernel ridge beside scikit-learn and the matrix-product rate. Times cover `fit` and `predict`."""
 
+import functools
+import importlib
 import tempfile
 
 import numpy as np
@@ -8,6 +10,7 @@ import xarray as xr
 from benchmarks import workloads
 from benchmarks.harness import Clock, data_file, measure, peak_gb, report, row
 
+TILE_COLUMNS = 98  # four curves of 24 hours, and two norms
 PATH = np.logspace(-3, 1, 20)
 
 
@@ -89,66 +92,81 @@ def wide_outputs():
         compare("K2", f"next week, 20,000, {options}", own, peer, 2, 1e-3)
 
 
-def matrix_product_rate():
-    """Of all cores together, in float32 and float64."""
+def matrix_product_rate(module="numpy"):
+    """Operations a second of all cores together, or of a GPU, in float32 and float64."""
     rates = {}
     for dtype in ("float32", "float64"):
-        square, times = np.ones((4096, 4096), dtype), []
+        square, times = importlib.import_module(module).ones((4096, 4096), dtype), []
         for _ in range(4):
             with Clock() as clock:
-                square @ square
+                float((square @ square)[0, 0])
             times.append(clock.seconds)
         rates[dtype] = 2 * 4096**3 / min(times)
     return rates
 
 
-def on_cluster(n, n_workers):
-    """Times every kernel product of one fit, and counts only the operations of tiles that it really made."""
+class ProductLog:
+    """Times each kernel product from now on. It counts the matrix products of tiles that were made, not kept."""
+
+    def __init__(self, wait=lambda: None):
+        from dfda.models.ridge.matrix import KernelMatrix
+
+        self.products, multiply = [], KernelMatrix.__call__
+
+        def counted(matrix, vectors, dtype):
+            kept = matrix.kept_share * (dtype == matrix.kept_dtype)
+            first = not any(own is matrix for own, *_ in self.products)
+            with Clock() as clock:
+                result = multiply(matrix, vectors, dtype)
+                wait()
+            entries, name = sum(matrix.sizes) ** 2, np.dtype(dtype).name
+            flops = {"float32": 0, "float64": entries * TILE_COLUMNS * kept * first}  # kept tiles are made in float64
+            flops[name] += entries * ((1 - kept) * TILE_COLUMNS + 2 * result.parts[0].shape[1])
+            self.products.append((matrix, flops, clock.seconds))
+            return result
+
+        KernelMatrix.__call__ = counted
+
+    def share_of(self, rates):
+        ideal = sum(count / rates[name] for _, flops, _ in self.products for name, count in flops.items())
+        return ideal / sum(seconds for *_, seconds in self.products)
+
+
+def on_cluster(n, n_workers, rates):
     import dfda
-    from dfda.models.ridge.matrix import KernelMatrix
 
     X, y, X_test, y_test = workloads.next_day(n)
-    products, multiply = [], KernelMatrix.__call__
-
-    def counted(matrix, vectors, dtype):
-        name = np.dtype(dtype).name
-        made = 1 - matrix.kept_share * (dtype == matrix.kept_dtype) if any(own == name for own, *_ in products) else 1
-        with Clock() as clock:
-            result = multiply(matrix, vectors, dtype)
-        products.append((name, n * n * (made * 98 + 2 * result.parts[0].shape[1]), clock.seconds))
-        return result
-
-    KernelMatrix.__call__ = counted
+    log = ProductLog()
     with tempfile.TemporaryDirectory() as folder, dfda.local_cluster(n_workers) as client:
         stored = dfda.write_curves(X.assign(target=y), f"{folder}/curves.zarr", "hour")
         model = dfda.FunctionalKernelRidge(dfda.kernels.Gaussian(3.0), 0.1, domain="hour", memory="4GB")
         with Clock() as clock:
             model.fit(stored[list(X)], stored.target)
         peak, error = max(client.run(peak_gb).values()), rmse(model.predict(X_test), y_test)
-    return {
-        "seconds": clock.seconds,
-        "products": products,
-        "worker_gb": peak,
-        "rmse": error,
-        "steps": model.report_.n_iter,
-    }
+    steps = model.report_.n_iter
+    return {"seconds": clock.seconds, "share": log.share_of(rates), "worker_gb": peak, "rmse": error, "steps": steps}
+
+
+@functools.cache
+def hundred_thousand(n_workers):
+    rates = measure(matrix_product_rate, repeats=1)
+    return rates, measure(on_cluster, 100_000, n_workers, rates, repeats=1)
 
 
 @row("K3")
 def beyond_memory():
-    rates, run = measure(matrix_product_rate), measure(on_cluster, 100_000, 2, repeats=1)
-    share = sum(flops / rates[dtype] for dtype, flops, _ in run["products"]) / sum(own[2] for own in run["products"])
+    rates, run = hundred_thousand(2)
     text = (
         f"next day, 100,000, two workers: fit {run['seconds']:.0f} s, {run['steps']} steps, RMSE {run['rmse']:.3f}; "
-        f"products at {share:.0%} of {rates['float32'] / 1e9:.0f} (float32) and {rates['float64'] / 1e9:.0f} GFLOP/s; "
-        f"a worker's peak {run['worker_gb']:.2f} GB of 4"
+        f"products at {run['share']:.0%} of {rates['float32'] / 1e9:.0f} GFLOP/s in float32 and "
+        f"{rates['float64'] / 1e9:.0f} in float64; a worker's peak {run['worker_gb']:.2f} GB of 4"
     )
-    report("K3", text, share >= 0.6 and run["worker_gb"] <= 4)
+    report("K3", text, run["share"] >= 0.6 and run["worker_gb"] <= 4)
 
 
 @row("S1")
 def scaling():
-    one, two = (measure(on_cluster, 100_000, count, repeats=1)["seconds"] for count in (1, 2))
+    one, two = (hundred_thousand(count)[1]["seconds"] for count in (1, 2))
     report("S1", f"K3's fit: {one:.0f} s on one worker, {two:.0f} s on two; {one / two:.2f}x", one / two >= 1.7)
 
 

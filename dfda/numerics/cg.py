@@ -95,7 +95,7 @@ def solve(
                 lowest, waited = (estimate, 0) if estimate < lowest else (lowest, waited + 1)
                 n_iter += 1
                 stuck = waited >= PATIENCE and system.dtype == np.float32
-                if stuck or n_iter >= max_iter or not estimate > max(0.7 * goal, system.noise * travelled):
+                if stuck or n_iter >= max_iter or not estimate > max(0.5 * goal, system.noise * travelled):
                     break
                 on_step(solution, estimate)
         residuals = _true_residuals(system, targets, solution)

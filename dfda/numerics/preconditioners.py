@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse import csr_array
 
 from dfda.numerics.arrays import Array, RowBlocks, like, namespace, pieces, to_host
 from dfda.numerics.lowrank import LowRank
@@ -89,9 +90,10 @@ class Outer:
 
         def core(projected: np.ndarray) -> np.ndarray:
             weights = cho_solve(cholesky, np.einsum("ij,ij->i", projected[self.owner], self.curves), check_finite=False)
-            correction = np.zeros_like(projected)
-            np.add.at(correction, self.owner, weights[:, None] * self.curves)
-            return correction
+            return (
+                csr_array((weights, (self.owner, np.arange(len(weights)))), (len(projected), len(weights)))
+                @ self.curves
+            )
 
         return Woodbury(self.factor, alpha, 0.0, core)
 

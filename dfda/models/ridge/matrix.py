@@ -18,7 +18,7 @@ from dfda.numerics.tiles import CPU_TILE, Factor, Kept, Piece, ScalarKernel, kee
 
 BLOCK_BYTES = 2**26
 LEAST_ROWS = 300
-HEAD_RANK = 32
+HEAD_RANK = 48
 
 
 class KernelMatrix:
@@ -99,7 +99,7 @@ class Deflated:
         rest = ScalarKernel([*matrix.kernel[0].kernel.terms, (-1.0, [Factor(Linear(), slice(width, None))])])
         self.rest = KernelMatrix([Piece(rest)], extended, matrix.sizes, matrix.resources)
         self.rest.keep(np.inf, np.float32)
-        self.entry = extended.map(sum_diagonal, self.rest.kernel).sum() / sum(matrix.sizes) / 24
+        self.entry = extended.map(sum_diagonal, self.rest.kernel).sum() / sum(matrix.sizes) / 12
 
     def __call__(self, vectors: Blocks, dtype: Any) -> Blocks:
         weights = to_host(self.head.map(_project, vectors).sum())

@@ -16,7 +16,7 @@ from dfda.models.ridge.problem import Problem, Solution
 from dfda.numerics import dense
 from dfda.numerics.arrays import Array, like, namespace, to_host
 
-SCORING_TOL = 1e-3  # moves a held-out RMSE in about its fifth digit
+SCORING_TOL = 3e-3  # moves a held-out RMSE in about its fourth digit
 EXACT_ROWS, CENTERS = 1200, 800  # a larger sample is scored through this many centres
 MOST_COLUMNS, MOST_PARTS = 256, 24
 

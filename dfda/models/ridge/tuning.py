@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, islice, pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from dfda.engine.blocks import Blocks, concatenate, take
 from dfda.engine.calls import Call
 from dfda.engine.resources import Resources
 from dfda.errors import ConvergenceError
-from dfda.kernels import Concurrent, Gaussian, Kernel, Linear, Matern, Polynomial, Scalar
+from dfda.kernels import Concurrent, Gaussian, Kernel, Linear, Matern, Polynomial, Scalar, Sum
 from dfda.models.ridge.binding import chosen_inputs, split
+from dfda.models.ridge.costs import SMALL_COUPLED
 from dfda.models.ridge.pointwise import is_pointwise
 from dfda.models.ridge.problem import Problem, draw_order, ignore
 from dfda.models.ridge.scores import CENTERS, Split, score_sample
@@ -42,6 +43,9 @@ class Tuned:
 
 def tune(problem: Problem, kernel: Kernel, alphas: np.ndarray | None, cv: Any, samples: Samples) -> Tuned:
     """A pattern search over the kernel's parameters in powers of two. Each trial scores all penalties at once."""
+    if isinstance(kernel, Sum) and _costly_to_try(problem, kernel):
+        alone = (tune(problem, part, None, cv, samples).kernel if part.tuned() else part for part in kernel.parts)
+        kernel = Sum(tuple(alone))
     start = np.array([_first_guess(owner, name, problem) for owner, name in kernel.tuned()])
     if problem.n_rows < 3:
         return Tuned(kernel.filled(iter(start)), 1.0 if alphas is None else alphas[0], "none: too few samples")
@@ -117,7 +121,7 @@ class _Trials:
         order = np.argsort(draw_order(ids, seed))  # so that the first training rows make good centres
         sides = ([order[samples.look_up(mask, ids[order])] for mask in fold] for fold in chosen)
         usable = ((train, test) for train, test in sides if len(train) and len(test))
-        if not (splits := list(islice(usable, max(200 // len(ids), 1) if self.coupled else None))):
+        if not (splits := list(islice(usable, max(100 // len(ids), 1) if self.coupled else None))):
             raise ValueError(
                 f"cv={cv} leaves no usable samples on one side. Choose another cv, or fix alpha and the kernel."
             )
@@ -157,6 +161,12 @@ def try_kernel(
         return score_sample(*sample, splits, template, kernel, alphas)
     except ConvergenceError:  # a candidate that cannot be solved loses
         return np.full(len(alphas), np.inf)
+
+
+def _costly_to_try(problem: Problem, kernel: Kernel) -> bool:
+    """Whether each trial would iterate on a coupled system. Then the terms are tuned one by one."""
+    width, pieces = problem.columns.targets.width, problem.columns.pieces(kernel.filled(repeat(1.0)))
+    return problem.n_rows * width > SMALL_COUPLED and split(pieces, width, gaps=False)[0][0].deltas is None
 
 
 def _first_guess(owner: Kernel, name: str, problem: Problem) -> float:
