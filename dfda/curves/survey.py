@@ -129,6 +129,11 @@ class _Tile:
     projection: Projection | None
     precise: bool
 
+    @property
+    def nbytes(self) -> int:
+        """Lets a large tile's grid travel once, not with each task."""
+        return 8 * prod(shape_of(self.window))
+
     def project(self, values: Array) -> Array:
         return self.projection and self.projection(values, self.window)
 

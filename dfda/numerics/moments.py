@@ -7,6 +7,8 @@ import numpy as np
 
 from dfda.numerics.arrays import Array, cached_rows, namespace, to_host
 
+SHORT_ROW = 512  # broadcasting over shorter rows is slow
+
 
 class Moments(NamedTuple):
     """Each array has one entry a point. `squares` sums the squared deviations from `mean`."""
@@ -36,11 +38,11 @@ def measure(
     xp = namespace(values)
     n_rows, n_points = values.shape
     dtype = np.float64 if precise or values.dtype != np.float32 else np.float32
-    weights, slices = xp.asarray(weights), cached_rows(values, least=16)
+    weights, slices = xp.asarray(weights), cached_rows(values, least=8)
     origin = _first_observed(values).astype(dtype).astype(np.float64)  # squares around a typical value do not cancel
-    # A whole array of origins, since broadcasting over short rows is slow.
-    origins, buffer = xp.empty((2, max((rows.stop - rows.start for rows in slices), default=0), n_points), dtype)
-    origins[...], ones = origin, xp.ones(len(buffer), dtype)
+    buffer = xp.empty((max((rows.stop - rows.start for rows in slices), default=0), n_points), dtype)
+    ones = xp.ones(len(buffer), dtype)
+    origins = xp.tile(origin.astype(dtype), (len(buffer) if n_points < SHORT_ROW else 1, 1))
     missing, total, squares = xp.zeros((3, n_points))
     offset = None if project is None else project(origin[None])
     observed, projected = None, None if offset is None else xp.empty((n_rows, offset.shape[1]))
