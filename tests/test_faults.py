@@ -117,13 +117,16 @@ def test_workers_are_killed(client, make, count):
         assert_as_good(make().fit(X, y), make)
 
 
-def fit_and_kill_at_task(client, model, task):
+def refit_with_a_kill(client, model, share):
+    """Fit twice, and kill a worker when the second fit has made `share` of its tasks. Returns the first's forecast."""
     scheduler, done = client.cluster.scheduler, threading.Event()
-    pid, first = max(client.run(os.getpid).values()), scheduler.n_tasks
+    before = scheduler.n_tasks
+    expected = model.fit(X, y).predict(X_new)
+    pid, moment = max(client.run(os.getpid).values()), scheduler.n_tasks + share * (scheduler.n_tasks - before)
 
     def strike():
         while not done.wait(0.001):
-            if scheduler.n_tasks >= first + task:
+            if scheduler.n_tasks >= moment:
                 return os.kill(pid, signal.SIGKILL)
 
     threading.Thread(target=strike).start()
@@ -132,14 +135,15 @@ def fit_and_kill_at_task(client, model, task):
     finally:
         done.set()
     wait_until(lambda: not psutil.pid_exists(pid), 10)
-    return model
+    return expected
 
 
 @both
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [3, 40, 70, 110])
-def test_a_worker_is_killed_at_any_moment(client, make, task):
-    assert_as_good(fit_and_kill_at_task(client, make(), task), make)
+@pytest.mark.parametrize("share", [0.03, 0.3, 0.85])
+def test_a_worker_is_killed_at_any_moment(client, make, share):
+    refit_with_a_kill(client, model := make(), share)
+    assert_as_good(model, make)
 
 
 @pytest.mark.slow
@@ -153,9 +157,7 @@ def test_a_worker_is_killed_at_any_moment(client, make, task):
     ],
 )
 def test_other_solvers_survive_a_kill(client, model):
-    first = client.cluster.scheduler.n_tasks
-    expected = model.fit(X, y).predict(X_new)
-    fit_and_kill_at_task(client, model, 0.7 * (client.cluster.scheduler.n_tasks - first))
+    expected = refit_with_a_kill(client, model, 0.7)
     xr.testing.assert_allclose(model.predict(X_new), expected, atol=1e-3, rtol=0)
 
 
