@@ -4,7 +4,7 @@ BIN := .venv/bin
 BENCHMARK = $(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 CUDA ?= 12
 
-.PHONY: demo test lint slow-test release-test gpu benchmark api
+.PHONY: demo test lint slow-test test-launchers release-test gpu benchmark api
 
 demo: .venv/ready
 	$(BIN)/python examples/demo.py
@@ -17,10 +17,16 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Faults, a browser, SLURM and MPI. On Debian: apt-get install chromium slurm-wlm munge openmpi-bin libopenmpi-dev
 slow-test: .venv/ready
-	$(BIN)/pip install -q -e dask-mpi mpi4py
 	$(BIN)/pytest -q -m slow
+
+# As root. On Debian: apt-get install slurm-wlm munge openmpi-bin iproute2 openssl
+# srun and mpirun listen on every interface, so they get a network of loopback alone. The second address is for
+# the resolver, which counts 127.0.0.1 as having none.
+test-launchers: .venv/ready
+	$(BIN)/pip install -q --upgrade --no-deps --target build/operator dask-kubernetes
+	DFDA_OPERATOR=build/operator unshare --net sh -c 'ip link set lo up && ip address add 127.0.0.2/8 dev lo \
+		&& $(BIN)/pytest -q -m slow tests/test_launchers.py tests/test_deploy.py'
 
 release-test: .venv/ready
 	bash .ci/release
