@@ -97,7 +97,11 @@ def shards():
 
 
 def with_real_gaps(treatment):
-    """Errors are on the observed points of the test pairs that have some of each input."""
+    """Errors are on the observed points of the test pairs that have some of each input.
+
+    Interpolating in time puts tomorrow's first hours, the target, into a gap at the end of today. So there is
+    also the error on the pairs whose inputs are whole.
+    """
     import dfda
 
     complete = workloads.stations()
@@ -112,15 +116,23 @@ def with_real_gaps(treatment):
     with Clock() as clock:
         model.fit(X, y)
     usable = seen.notnull().any("hour").to_dataarray().all("variable")
-    return {"seconds": clock.seconds, "rmse": rmse(model.predict(X_test), truth.where(usable))}
+    whole, prediction = seen.notnull().all("hour").to_dataarray().all("variable"), model.predict(X_test)
+    errors = {"rmse": rmse(prediction, truth.where(usable)), "whole": rmse(prediction, truth.where(whole))}
+    return {"seconds": clock.seconds, **errors}
 
 
 @needs("mlp-gaps", "hourly_stations.nc")
 def gaps(_):
     runs = {name: measure(with_real_gaps, name, repeats=1) for name in ("fill", "skip", "interpolate_na", "complete")}
-    text = ", ".join(f"{name} {run['rmse']:.3f} in {run['seconds']:.1f} s" for name, run in runs.items())
+    text = ", ".join(
+        f"{name} {run['rmse']:.3f} ({run['whole']:.3f}) in {run['seconds']:.1f} s" for name, run in runs.items()
+    )
     met = runs["fill"]["rmse"] <= runs["interpolate_na"]["rmse"]
-    report("mlp-gaps", f"RMSE: {text}", met and runs["fill"]["seconds"] <= 3 * runs["complete"]["seconds"])
+    report(
+        "mlp-gaps",
+        f"RMSE (on whole inputs): {text}",
+        met and runs["fill"]["seconds"] <= 3 * runs["complete"]["seconds"],
+    )
 
 
 def write_fields(store, gigabytes):
