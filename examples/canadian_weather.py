@@ -35,7 +35,9 @@ def main(path: Path, figure_path: Path) -> None:
 
     figure, panels = plt.subplots(2, 2, figsize=(10, 6), sharex=True, layout="constrained")
     by_rain = y.mean("day").argsort().values
-    for axes, station in zip(panels.flat, by_rain[[len(by_rain) * eighth // 8 for eighth in (1, 3, 5, 7)]], strict=True):
+    for axes, station in zip(
+        panels.flat, by_rain[[len(by_rain) * eighth // 8 for eighth in (1, 3, 5, 7)]], strict=True
+    ):
         y.isel(station=station).plot(ax=axes, color="0.7", linewidth=0.7, label="observed")
         for name in MODELS:
             forecasts[name].isel(station=station).plot(ax=axes, linewidth=0.9, label=name)
