@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dfda.numerics.arrays import Array, like, namespace, on_gpu, scipy_module, to_host
-from dfda.numerics.gaps import distinct_rows
+from dfda.numerics.patterns import distinct_rows
 from dfda.numerics.tiles import Piece, ScalarKernel
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfda.numerics.arrays import pieces
+from dfda.numerics.arrays import cached_rows, pieces
+from dfda.numerics.patterns import by_pattern, distinct_rows
 from dfda.records import Record
 
 MAX_RANK = 18
@@ -23,24 +24,39 @@ class GapModel(Record):
 
     def fill(self, curves: np.ndarray) -> np.ndarray:
         """`curves` (rows, points) with each NaN replaced by its conditional mean."""
-        gaps = np.isnan(curves)
-        patterns, pattern_of = distinct_rows(gaps)
-        scores = self._scores(np.where(gaps, 0.0, curves - self.offset), self._covariances(patterns), pattern_of)
-        return np.where(gaps, self.offset + scores @ self.loadings.T, curves)
+        gaps, rank = np.isnan(curves), self.loadings.shape[1]
+        projected = np.where(gaps, 0.0, curves - self.offset) @ self.loadings
+        counts, filled = np.count_nonzero(gaps, axis=1), curves.copy()
+        few = counts <= rank // 2
+        for count in np.unique(counts[few & (counts > 0)]):
+            rows = np.flatnonzero(counts == count)
+            points = np.nonzero(gaps[rows])[1].reshape(len(rows), count)
+            filled[rows[:, None], points] = self.offset[points] + self._at_few(points, projected[rows])
+        others = np.flatnonzero(~few)
+        for patterns, groups in by_pattern(gaps[others], PIECE // 8):
+            rows, right = others[groups], projected[others[groups]].mT / self.noise
+            projected[rows] = np.linalg.solve(self._precisions(patterns), right).mT
+        filled[others] = np.where(gaps[others], self.offset + projected[others] @ self.loadings.T, curves[others])
+        return filled
 
-    def _covariances(self, patterns: np.ndarray) -> np.ndarray:
-        """The posterior covariance of z for each pattern of gaps."""
+    def _at_few(self, points: np.ndarray, projected: np.ndarray) -> np.ndarray:
+        """The values at each row's missing `points`, from a system of that size instead of the rank's."""
+        loadings = self.loadings
+        root = np.linalg.inv(np.linalg.cholesky(loadings.T @ loadings + self.noise * np.eye(loadings.shape[1]))).T
+        whitened, right, values = loadings @ root, projected @ root, np.empty(points.shape)
+        for rows in cached_rows(np.broadcast_to(0, (*points.shape, len(root)))):
+            own = whitened[points[rows]]
+            system = np.eye(points.shape[1]) - own @ own.mT
+            values[rows] = np.linalg.solve(system, own @ right[rows, :, None])[..., 0]
+        return values
+
+    def _precisions(self, patterns: np.ndarray) -> np.ndarray:
+        """The inverse of the posterior covariance of z, for each pattern of gaps."""
         rank = self.loadings.shape[1]
         precision = np.tile(np.eye(rank).ravel(), (len(patterns), 1))
         for points in pieces(len(self.loadings), PIECE):
             precision += ~patterns[:, points] @ (_outer(self.loadings[points]) / self.noise)
-        return np.linalg.inv(precision.reshape(-1, rank, rank))
-
-    def _scores(self, centred: np.ndarray, covariances: np.ndarray, pattern_of: np.ndarray) -> np.ndarray:
-        scores = centred @ self.loadings / self.noise
-        for rows in pieces(len(scores), 256):
-            scores[rows] = (covariances[pattern_of[rows]] @ scores[rows, :, None])[..., 0]
-        return scores
+        return precision.reshape(-1, rank, rank)
 
 
 def fit_gap_model(curves: np.ndarray) -> GapModel:
@@ -65,14 +81,6 @@ def fit_gap_model(curves: np.ndarray) -> GapModel:
     return model
 
 
-def distinct_rows(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows of a Boolean matrix, and which of them each row is."""
-    # Sorting one 64-bit hash a row is many times faster than `np.unique(axis=0)`.
-    salt = np.random.default_rng(0).integers(2**63, size=mask.shape[1])
-    _, first, inverse = np.unique(np.einsum("ij,j->i", mask, salt), return_index=True, return_inverse=True)
-    return mask[first], inverse
-
-
 def _principal_model(curves: np.ndarray, rank: int, floor: float) -> GapModel:
     n_rows, n_points = curves.shape
     wide = n_points > n_rows
@@ -89,12 +97,12 @@ def _improve(
 ) -> GapModel:
     """One step of EM, parameter-expanded: plain EM crawls when the noise is small."""
     seen = ~patterns[pattern_of]
-    covariances = model._covariances(patterns)
-    scores = model._scores(seen * (known - model.offset), covariances, pattern_of)
+    covariances = np.linalg.inv(model._precisions(patterns))[pattern_of]
+    scores = (covariances @ (seen * (known - model.offset) @ model.loadings / model.noise)[..., None])[..., 0]
     size = scores.shape[1] + 1
     regressors = np.column_stack([scores, np.ones(len(scores))])
     second = _outer(regressors).reshape(-1, size, size)
-    second[:, :-1, :-1] += covariances[pattern_of]
+    second[:, :-1, :-1] += covariances
     cross = known.T @ regressors
     prior = np.eye(size) * model.noise * size / variance  # a point that few curves saw stays near the mean
     fitted = np.empty_like(cross)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dfda.numerics.arrays import Array, along_axes, cached_rows, like, namespace, to_host
-from dfda.numerics.gaps import distinct_rows
+from dfda.numerics.arrays import CACHE_VALUES, Array, along_axes, cached_rows, like, namespace, to_host
+from dfda.numerics.patterns import by_pattern
 
 FREEDOM_COST = 1.4  # plain GCV now and then interpolates the noise (Kim and Gu, 2004)
 PENALTIES = 10.0 ** np.arange(-5, 9.1, 1 / 3)  # in units of the one that weighs as much as the fit
@@ -61,36 +61,37 @@ class Smoother:
         return self.turns[0] @ shrinker(*self._project(curve[None]))[0]
 
     def _smooth_gappy(self, out: Array, values: Array, rows: np.ndarray) -> None:
-        """Curves with the same gaps share one factorization."""
+        """Curves with the same gaps share one factorization, and many such groups are worked on at once."""
         xp, shape = namespace(values), values.shape[1:]
         if xp.isinf(values).any():
             raise ValueError("The data has infinite values. Set them to NaN to treat them as gaps.")
-        patterns, pattern_of = distinct_rows(to_host(xp.isnan(values)).reshape(len(values), -1)[rows])
-        groups = np.split(rows[np.argsort(pattern_of)], np.cumsum(np.bincount(pattern_of))[:-1])
-        for gaps, group in zip(patterns, groups, strict=True):
-            if not (count := int(np.count_nonzero(~gaps))):
-                out[like(group, out)] = np.nan
-                continue
-            turn, fit, rough, _ = _diagonalize(self._gram(~gaps.reshape(shape)), np.diag(self.rough))
-            shrinker, turn = _Shrinker(fit, rough, self.penalties, count, values), like(turn, values)
-            for part in cached_rows(np.broadcast_to(gaps, (len(group), gaps.size)), least=4):
-                chosen = like(group[part], out)
-                piece = values[chosen].astype(np.float64)
-                level = xp.nansum(piece, axis=tuple(range(1, piece.ndim)), keepdims=True) / count
-                coefficients, squares = self._project(xp.nan_to_num(piece - level))
-                out[chosen] = self._levelled(
-                    self._expand(shrinker(coefficients @ turn, squares) @ turn.T) + level, gaps
-                )
+        gaps = to_host(xp.isnan(values)).reshape(len(values), -1)[rows]
+        out[like(rows[empty := gaps.all(axis=1)], out)] = np.nan
+        most = 4 * CACHE_VALUES // (len(self.fit) * (len(self.penalties) + gaps.shape[1]))
+        rows = rows[~empty]
+        for patterns, groups in by_pattern(gaps[~empty], most):
+            turn, fit, rough, _ = _diagonalize(self._grams(~patterns.reshape(-1, *shape)), np.diag(self.rough))
+            counts, turn = np.count_nonzero(~patterns, axis=1)[:, None], like(turn, values)
+            shrinker = _Shrinker(fit, rough, self.penalties, counts, values)
+            for part in cached_rows(np.broadcast_to(0, (groups.shape[1], patterns.size)), least=4):
+                chosen = like(rows[groups[:, part]], out)
+                piece = values[chosen].astype(np.float64).reshape(*chosen.shape, -1)
+                level = xp.nansum(piece, axis=2, keepdims=True) / like(counts[..., None], piece)
+                projections, squares = self._project(xp.where(xp.isnan(piece), 0.0, piece - level).reshape(-1, *shape))
+                shrunk = shrinker(projections.reshape(*chosen.shape, -1) @ turn, squares.reshape(chosen.shape))
+                curves = self._expand(shrunk @ turn.swapaxes(1, 2)).reshape(piece.shape) + level
+                out[chosen] = self._levelled(curves, patterns).reshape(*chosen.shape, *shape)
 
-    def _levelled(self, curves: Array, gaps: np.ndarray) -> Array:
-        """A line through two early observations says nothing of the far end."""
+    def _levelled(self, curves: Array, patterns: np.ndarray) -> Array:
+        """A line through two early observations says nothing of the far end. `curves` is (patterns, rows, points)."""
         if self.positions is None:
             return curves
-        seen = self.positions[~gaps]
-        near = np.flatnonzero(np.abs(self.positions - (seen.min() + seen.max()) / 2) <= (0.5 + REACH) * np.ptp(seen))
-        near = near[np.argsort(self.positions[near])]
-        source = near[np.searchsorted(self.positions[near], self.positions).clip(max=len(near) - 1)]
-        return curves.take(like(source, curves), axis=1)
+        order, seen = np.argsort(self.positions), np.where(patterns, np.nan, self.positions)
+        low, high = np.nanmin(seen, axis=1, keepdims=True), np.nanmax(seen, axis=1, keepdims=True)
+        first = np.searchsorted(self.positions[order], low - REACH * (high - low))
+        last = np.searchsorted(self.positions[order], high + REACH * (high - low), side="right") - 1
+        source = order[np.clip(np.argsort(order), first, last)]
+        return namespace(curves).take_along_axis(curves, like(source[:, None], curves), axis=2)
 
     def _project(self, piece: Array) -> tuple[Array, Array]:
         flat = piece.reshape(len(piece), -1)
@@ -100,42 +101,53 @@ class Smoother:
         sizes = [design.shape[1] for design in self.designs]
         return along_axes(coefficients.reshape(-1, *sizes), [design.T for design in self.designs])
 
-    def _gram(self, seen: np.ndarray) -> np.ndarray:
-        """The basis's Gram matrix over the points that are `seen`, without its (points, functions) design."""
-        if seen.ndim == 1:
-            return self.designs[0][seen].T @ self.designs[0][seen]
+    def _grams(self, seen: np.ndarray) -> np.ndarray:
+        """The basis's Gram matrix over each set of points that are `seen`, without a field's whole design."""
+        if len(self.designs) == 1:
+            return self.designs[0].T * seen[:, None] @ self.designs[0]
         pairs = [(design[:, :, None] * design[:, None]).reshape(len(design), -1) for design in self.designs]
-        gram = along_axes(seen[None].astype(float), pairs).reshape(np.repeat([d.shape[1] for d in self.designs], 2))
-        return gram.transpose(*range(0, gram.ndim, 2), *range(1, gram.ndim, 2)).reshape(len(self.fit), -1)
+        grams = along_axes(seen.astype(float), pairs).reshape(-1, *np.repeat([d.shape[1] for d in self.designs], 2))
+        order = (0, *range(1, grams.ndim, 2), *range(2, grams.ndim, 2))
+        return grams.transpose(order).reshape(len(seen), len(self.fit), -1)
 
 
 class _Shrinker:
-    """Turns projections on a diagonal basis into penalized coefficients, for curves of `count` points."""
+    """Turns projections on a diagonal basis into penalized coefficients, for curves of `count` points.
 
-    def __init__(self, fit: np.ndarray, rough: np.ndarray, penalties: np.ndarray, count: int, device: Array) -> None:
+    Everything but the penalties may have a first axis that runs over several bases.
+    """
+
+    def __init__(self, fit: np.ndarray, rough: np.ndarray, penalties: np.ndarray, count: Any, device: Array) -> None:
+        fit, rough = fit[..., None, :], rough[..., None, :]
         gains = (fit > UNSEEN) / np.maximum(fit + penalties[:, None] * rough, UNSEEN)
-        spare = count - FREEDOM_COST * gains @ fit
-        allowed = spare > 0
-        allowed[-1] = True  # a curve of very few points gets the smoothest fit
-        gains, cost = gains[allowed], np.maximum(spare[allowed], UNSEEN) ** -2
+        spare = count - FREEDOM_COST * (gains * fit).sum(axis=-1)
+        # A penalty too weak for so few points gives way to the weakest that is not, or else to the smoothest fit.
+        allowed = np.arange(len(penalties)).clip((spare <= 0).sum(axis=-1, keepdims=True), len(penalties) - 1)
+        gains = np.take_along_axis(gains, allowed[..., None], axis=-2)
+        cost = np.maximum(np.take_along_axis(spare, allowed, axis=-1), UNSEEN)[..., None, :] ** -2
         # A curve's criterion, cost × its residual sum of squares, is linear in its squared projections.
-        self.explained = like((gains * (2 - gains * fit)).T * cost, device)
+        self.explained = like((gains * (2 - gains * fit)).swapaxes(-1, -2) * cost, device)
         self.gains, self.cost = like(gains, device), like(cost, device)
+        self.first_rows = like(len(penalties) * np.arange(spare[..., :1].size).reshape(spare[..., :1].shape), device)
 
     def __call__(self, projections: Array, squares: Array) -> Array:
-        if len(self.gains) == 1:
+        if self.gains.shape[-2] == 1:
             return projections * self.gains.astype(projections.dtype)
-        criterion = squares[:, None] * self.cost
+        criterion = squares[..., None] * self.cost
         criterion -= (projections * projections) @ self.explained
-        return projections * self.gains.take(criterion.argmin(axis=1), axis=0)
+        gains = self.gains.reshape(-1, self.gains.shape[-1])
+        return projections * gains.take(self.first_rows + criterion.argmin(axis=-1), axis=0)
 
 
-def _diagonalize(gram: np.ndarray, rough: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """A change of basis that makes both matrices diagonal, their diagonals, and the penalty that balances them."""
-    balance = float(np.trace(gram) / (np.trace(rough) or 1.0))
-    ridge = 1e-13 * np.trace(gram) / len(gram) * np.eye(len(gram))
-    root = np.linalg.inv(np.linalg.cholesky(gram + balance * rough + ridge))
-    fit, vectors = np.linalg.eigh(root @ gram @ root.T)
-    turn = root.T @ vectors
-    roughness = np.einsum("ij,ij->j", turn, rough @ turn)
-    return turn, fit.clip(0), np.where(balance * roughness > 1e-13, roughness, 0), balance
+def _diagonalize(gram: np.ndarray, rough: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A change of basis that makes both matrices diagonal, their diagonals, and the penalty that balances them.
+
+    `gram` may be a stack of matrices.
+    """
+    trace, size = np.trace(gram, axis1=-2, axis2=-1)[..., None, None], len(rough)
+    balance = trace / (np.trace(rough) or 1.0)
+    root = np.linalg.inv(np.linalg.cholesky(gram + balance * rough + 1e-13 * trace / size * np.eye(size))).mT
+    fit, vectors = np.linalg.eigh(root.mT @ gram @ root)
+    turn = root @ vectors
+    roughness = np.einsum("...ij,...ij->...j", turn, rough @ turn)
+    return turn, fit.clip(0), np.where(balance[..., 0] * roughness > 1e-13, roughness, 0), balance[..., 0, 0]
