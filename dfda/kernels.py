@@ -21,6 +21,18 @@ from dfda.numerics.arrays import Array, namespace
 from dfda.numerics.distances import Tiler, half_squared_distances
 from dfda.records import Record
 
+__all__ = [
+    "Concurrent",
+    "Gaussian",
+    "Identity",
+    "Integral",
+    "Linear",
+    "Matern",
+    "Multiplication",
+    "Polynomial",
+    "Scalar",
+]
+
 
 class Kernel(Record):
     """Anything that can be added or multiplied to build a kernel."""

@@ -10,19 +10,8 @@ from dfda.models.base import Report
 from dfda.models.plans import Plan
 
 MODULES = (dfda.kernels, dfda.bases, dfda.metrics, dfda.plot, dfda.datasets, dfda.dashboard)
-METHODS = [
-    "plan",
-    "fit",
-    "predict",
-    "predict_proba",
-    "predict_interval",
-    "calibrate",
-    "transform",
-    "inverse_transform",
-    "score",
-    "save",
-    "evaluate",
-]
+METHODS = ("plan", "fit", "calibrate", "predict", "predict_proba", "predict_interval", "transform", "inverse_transform")
+METHODS += ("score", "save", "evaluate")
 
 
 def signature(item) -> str:
@@ -45,13 +34,8 @@ def entry(name: str, item) -> list[str]:
         return [f"### {name}", description(item)]
     methods = (getattr(item, own) for own in METHODS if inspect.isclass(item) and hasattr(item, own))
     lines = [f"- `{own.__name__}{signature(own)}`: {description(own).splitlines()[0]}" for own in methods]
-    return [
-        f"### {name}",
-        f"`{name}{signature(item)}`",
-        description(item),
-        *["**Methods**"] * bool(lines),
-        "\n".join(lines),
-    ]
+    heading = [f"### {name}", f"`{name}{signature(item)}`", description(item)]
+    return [*heading, "**Methods**", "\n".join(lines)] if lines else heading
 
 
 def page() -> str:

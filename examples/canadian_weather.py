@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import xarray as xr
 from sklearn.model_selection import LeaveOneOut
 
@@ -34,10 +35,8 @@ def main(path: Path, figure_path: Path) -> None:
         print(f"  {name:<28}{float(dfda.metrics.rmse(y, forecast, dim='day').mean()):.3f}")
 
     figure, panels = plt.subplots(2, 2, figsize=(10, 6), sharex=True, layout="constrained")
-    by_rain = y.mean("day").argsort().values
-    for axes, station in zip(
-        panels.flat, by_rain[[len(by_rain) * eighth // 8 for eighth in (1, 3, 5, 7)]], strict=True
-    ):
+    dry_to_wet = y.mean("day").argsort().values[np.arange(1, 8, 2) * y.sizes["station"] // 8]
+    for axes, station in zip(panels.flat, dry_to_wet, strict=True):
         y.isel(station=station).plot(ax=axes, color="0.7", linewidth=0.7, label="observed")
         for name in MODELS:
             forecasts[name].isel(station=station).plot(ax=axes, linewidth=0.9, label=name)

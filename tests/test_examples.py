@@ -1,5 +1,6 @@
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -47,3 +48,24 @@ def test_the_resumable_fit_runs_twice(client, tmp_path, monkeypatch, capsys):
     first, second = map(float, re.findall(r"other stations: (\S+)", capsys.readouterr().out))
     assert first == second > 0.5
     assert dfda.load(tmp_path / "model.zarr").report_.n_samples == 4 * 119
+
+
+def test_the_demo_beats_persistence(tmp_path):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "demo.py", tmp_path], text=True)
+    persistence, *models = map(float, re.findall(r" (\d+\.\d+)$", printed, re.M))
+    assert len(models) == 2
+    assert max(models) < 0.75 * persistence
+    assert "Dashboard: http://127.0.0.1:" in printed
+    assert (tmp_path / "forecast.png").stat().st_size > 10_000
+
+
+def test_the_papers_experiment_on_a_file_of_its_layout(tmp_path, monkeypatch, capsys):
+    temperature = np.random.default_rng(0).uniform(-2, 2, (9, 1)) + np.cos(np.arange(12) / 2)
+    curves = {"temperature": temperature, "log10precip": np.tanh(temperature)}
+    weather = xr.Dataset({name: (("station", "day"), values) for name, values in curves.items()})
+    weather.assign_coords(station=list("abcdefghi")).to_netcdf(tmp_path / "weather.nc")
+    run(monkeypatch, "canadian_weather.py", tmp_path / "weather.nc", "--figure", tmp_path / "figure.png")
+    mean, linear, concurrent, *separable = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert concurrent < linear < mean
+    assert max(separable) < mean
+    assert (tmp_path / "figure.png").exists()

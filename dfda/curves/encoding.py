@@ -87,6 +87,18 @@ class Encoder(Record):
         encoded *= like(np.concatenate([scaler.factor for scaler in self.scalers]), encoded)
         return encoded, usable
 
+    def columns_under(self, targets: "Encoder", numbers: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """As (target columns, variables): each one's column at the same point, and what takes the measure off it."""
+        columns, scales = [], []
+        for number in numbers:
+            grid, scaler = self.layout.variables[number].grid, self.scalers[number]
+            pairs = zip(targets.layout.variables, targets.scalers, strict=True)
+            points = np.concatenate([np.compress(own.active, grid.points_under(item.grid)) for item, own in pairs])
+            own = (np.cumsum(scaler.active) - 1).clip(0)[points]
+            columns.append(self.columns[number].start + own)
+            scales.append(scaler.active[points] / np.sqrt(scaler.weights[own]))
+        return np.column_stack(columns), np.column_stack(scales)
+
     def decode(self, encoded: Array, centred: bool = False) -> tuple[Array, ...]:
         """The inverse of `encode`: (rows, grid points) for each variable. `centred` leaves the mean off."""
         return tuple(

@@ -74,6 +74,20 @@ class Grid(Record):
             values = values.isel({axis.dim: order})
         return values.variable.compute()
 
+    def points_under(self, other: "Grid") -> Any:
+        """The number of this grid's point at each of `other`'s, or None if they differ.
+
+        Axes are paired by name, or else in order. Values are taken as constant along axes that this grid lacks.
+        """
+        dims = self.dims if set(self.dims) <= set(other.dims) else other.dims
+        if len(dims) != len(self.dims):
+            return None
+        orders: Any = [other.axes[other.dims.index(dim)].find_in(own) for dim, own in zip(dims, self.axes, strict=True)]
+        if any(order is None for order in orders):
+            return None
+        numbers = xr.Variable(dims, np.arange(self.size).reshape(self.shape)[np.ix_(*orders)])
+        return numbers.set_dims(dict(zip(other.dims, other.shape, strict=True))).values.ravel()
+
     def _turn_to_landmarks(self, data: xr.DataArray) -> xr.DataArray:
         """Curvilinear axes often have no coordinate, so only latitude and longitude tell that one was reversed."""
         for steps in product((1, -1), repeat=len(self.dims)):

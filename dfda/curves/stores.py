@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import dask
@@ -11,14 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
-from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 
 from dfda.curves.calendars import holds_dates
 from dfda.curves.cutting import UNNAMED, rebuilt
 from dfda.curves.gathering import links
 from dfda.curves.rechunking import Budget, to_whole_curves
 from dfda.engine.keys import Location
+from dfda.engine.resources import Resources, active_client
 from dfda.engine.stores import open_published, publish
 
 KIND, FORMAT_VERSION = "curves", 1
@@ -73,7 +71,8 @@ def write_curves(
 
     # Data that only this process holds is written by this process, not shipped to a cluster first.
     is_lazy = any(variable.chunks is not None for variable in dataset.variables.values())
-    budget = _budget(memory, is_lazy)
+    resources = Resources.find(active_client() if is_lazy else None, "cpu", memory)
+    budget = Budget(resources.budget, resources.threads_per_worker)
     with (
         publish(store, KIND, FORMAT_VERSION, **options) as (group, metadata),
         dask.config.set({} if is_lazy else {"scheduler": "threads"}),
@@ -118,21 +117,6 @@ def _domain_dims(dataset: xr.Dataset, domain: Domain) -> list[Hashable]:
     if not names or not known.issuperset(names):
         raise ValueError(f"domain must name dimensions among {list(dataset.dims)}, or positions; got {domain!r}.")
     return [name if name in dataset.dims else dataset[name].dims[-1] for name in names]
-
-
-def _budget(memory: str | int | None, may_use_cluster: bool) -> Budget:
-    from distributed import get_client
-    from distributed.system import MEMORY_LIMIT
-
-    limit, threads = MEMORY_LIMIT, dask.config.get("num_workers", None) or CPU_COUNT
-    with suppress(ValueError):  # no client, or no workers yet
-        workers = get_client().scheduler_info()["workers"].values() if may_use_cluster else []
-        threads = max(worker["nthreads"] for worker in workers)
-        limit = min(worker["memory_limit"] or limit for worker in workers)
-    size = limit // 2 if memory is None else parse_bytes(memory)
-    if size <= 0:
-        raise ValueError(f"memory must be a positive size such as '4GB'; got {memory!r}.")
-    return Budget(size, threads)
 
 
 def _chunked(

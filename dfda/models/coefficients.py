@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from dfda.curves.encoding import Encoder
-from dfda.curves.grids import Grid
 from dfda.curves.layout import Layout, Variable
 from dfda.curves.mapping import units_per
 from dfda.curves.results import label
@@ -108,39 +107,11 @@ def require_one_grid(inputs: Layout, targets: Any) -> None:
         if not outcome.grid.axes:
             raise ValueError(f"concurrent=True needs curves as targets, but {outcome.name or 'y'!r} is a scalar.")
         for variable in inputs.variables:
-            _matching_points(variable, outcome)
-
-
-def concurrent_columns(inputs: Encoder, targets: Encoder) -> tuple[np.ndarray, np.ndarray]:
-    """For each target column and input: the input's column at that point, and what takes the measure off it."""
-    index, scale = (
-        np.empty((targets.width, len(inputs.scalers)), np.int64),
-        np.empty((targets.width, len(inputs.scalers))),
-    )
-    for number, (variable, scaler) in enumerate(zip(inputs.layout.variables, inputs.scalers, strict=True)):
-        for outcome, seen, columns in zip(targets.layout.variables, targets.scalers, targets.columns, strict=True):
-            points = _matching_points(variable, outcome)[seen.active]
-            own = np.maximum(np.cumsum(scaler.active) - 1, 0)[points]
-            index[columns, number] = inputs.columns[number].start + own
-            scale[columns, number] = scaler.active[points] / np.sqrt(scaler.weights[own])
-    return index, scale
-
-
-def _matching_points(variable: Variable, outcome: Variable) -> np.ndarray:
-    """The input's point for each of the target's. An input is constant along the axes that it lacks."""
-    orders = [_order(axis, outcome.grid) for axis in variable.grid.axes]
-    if any(order is None for order in orders):
-        raise ValueError(
-            f"concurrent=True needs X and y on the same grid, but {variable.name or 'X'!r} and {outcome.name or 'y'!r} "
-            "differ. Interpolate one to the other, or pass concurrent=False."
-        )
-    numbers = np.arange(variable.grid.size).reshape(variable.grid.shape)[np.ix_(*orders)]
-    sizes = dict(zip(outcome.grid.dims, outcome.grid.shape, strict=True))
-    return xr.Variable(variable.grid.dims, numbers).set_dims(sizes).values.ravel()
-
-
-def _order(axis: Any, grid: Grid) -> Any:
-    return grid.axes[grid.dims.index(axis.dim)].find_in(axis) if axis.dim in grid.dims else None
+            if variable.grid.points_under(outcome.grid) is None:
+                raise ValueError(
+                    f"concurrent=True needs X and y on the same grid, but {variable.name or 'X'!r} and "
+                    f"{outcome.name or 'y'!r} differ. Interpolate one to the other, or pass concurrent=False."
+                )
 
 
 def _attributes(variable: Variable, outcome: Variable) -> dict[str, str]:

@@ -18,7 +18,7 @@ from dfda.engine.blocks import Blocks, concatenate, take
 from dfda.engine.events import Monitor
 from dfda.models import products
 from dfda.models.base import Job, Regressor, Report, apply_model, decode_outputs
-from dfda.models.coefficients import Pointwise, Surface, concurrent_columns, require_one_grid
+from dfda.models.coefficients import Pointwise, Surface, require_one_grid
 from dfda.models.least_squares import Groups, Solution, column_sets, solve_path, solve_shared, sum_products
 from dfda.models.plans import Plan
 from dfda.numerics.arrays import Array, to_host
@@ -141,7 +141,7 @@ class FunctionalLinearRegression(Regressor):
         }
 
     def _pointwise(self, job: Job, survey: Survey, groups: Groups, monitor: Monitor) -> tuple[Any, Solution]:
-        index, scale = concurrent_columns(survey.inputs, _targets(survey))
+        index, scale = survey.inputs.columns_under(_targets(survey), range(len(survey.inputs.scalers)))
         parts = _grouped(survey, groups).map(
             sum_products, partial(concurrent_sums, n_groups=len(groups)), (index, scale)
         )

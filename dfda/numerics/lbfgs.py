@@ -34,8 +34,8 @@ class Search(Record):
 
     @classmethod
     def at(cls, point: np.ndarray) -> Self:
-        steps, changes = np.zeros((2, MEMORY, len(point)))
-        return cls(point, np.zeros(0), [], steps, changes, np.eye(MEMORY))
+        steps, changes = np.zeros((2, MEMORY, len(point)), point.dtype)
+        return cls(point, np.zeros(0), [], steps, changes, np.eye(MEMORY, dtype=point.dtype))
 
     def direction(self) -> np.ndarray:
         """The two-loop recursion, as four matrix-vector products."""
@@ -83,5 +83,5 @@ def _iterate(function: Function, search: Search) -> None:
         if rise <= 1e-4 * slope and np.isfinite(gradient.sum()):
             search.move(step, value, gradient)
             return
-        step *= np.clip(slope / (2 * (slope - rise)), 0.1, 0.5) if np.isfinite(rise) else 0.1
+        step *= float(np.clip(slope / (2 * (slope - rise)), 0.1, 0.5)) if np.isfinite(rise) else 0.1
     search.converged = True

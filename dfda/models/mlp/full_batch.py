@@ -24,7 +24,8 @@ TUNING_ROWS, LEAST_TUNING_ITERATIONS = 400_000, 300  # the first counts rows tim
 ROUND = 50  # iterations in one task, when there is one shard
 MOST_SHARDS = 64
 ENOUGH_HELD_OUT = 300  # curves; further folds would cost more than they tell
-FIRST_ALPHA, ALPHA_RANGE = 0.1, (1e-6, 1e3)
+FIRST_ALPHA, ALPHA_RANGE = 1.0, (1e-6, 1e3)
+GAIN = 0.01  # the share of the held-out loss that a tenfold change of the penalty must save
 
 
 def train_full_batch(training: Training, ids: np.ndarray, pilot: Examples) -> Trained:
@@ -61,12 +62,14 @@ def descend(
 def validate(
     fold: tuple[Examples, Examples], architecture: Architecture, loss: Loss, alpha: float, start: np.ndarray, until: int
 ) -> np.ndarray:
-    search = descend(fold[0], architecture, loss, alpha, Search.at(start), until)
+    search = descend(fold[0], architecture, loss, alpha, Search.at(start.astype(np.float32)), until)
     return total_loss(fold[1], architecture, loss, search.point)
 
 
 def split_fold(rows: tuple[np.ndarray, np.ndarray], sample: Examples, device: str) -> tuple[Examples, Examples]:
-    x, y, weights, *curves = (to_device(item, device) for item in (sample.x, sample.y, sample.weights, *sample.curves))
+    """In float32, which is enough to rank penalties."""
+    arrays = (sample.x, sample.y, sample.weights, *sample.curves)
+    x, y, weights, *curves = (to_device(item.astype(np.float32), device) for item in arrays)
     placed = Examples(x, tuple(curves), y, weights)
     return take(placed, rows[0]), take(placed, rows[1])
 
@@ -110,8 +113,8 @@ def _walk(score: Callable[[float], float]) -> float:
         return float(np.log(score(10.0**power) + 1e-300))
 
     power, (low, high) = round(np.log10(FIRST_ALPHA)), np.log10(ALPHA_RANGE)
-    step = -1 if at(power - 1) < at(power) else 1
-    while at(power + step) < at(power) - 0.01:
+    step = 1 if at(power + 1) < at(power) - GAIN else -1  # large penalties converge fastest, so they come first
+    while at(power + step) < at(power) - GAIN:
         power += step
         if not low < power < high:
             return 10.0**power

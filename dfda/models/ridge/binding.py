@@ -67,15 +67,8 @@ class Columns:
 
     def concurrent(self, kernel: Concurrent) -> tuple[np.ndarray, np.ndarray]:
         """For each output column and input, the feature column at that point and what turns it into length scales."""
-        columns, scales = [], []
-        for number in chosen_inputs(kernel, self.inputs.layout):
-            source, scaler = self.inputs.layout.variables[number], self.inputs.scalers[number]
-            targets = zip(self.targets.layout.variables, self.targets.scalers, strict=True)
-            points = np.concatenate([_same_points(source, target)[own.active] for target, own in targets])
-            column = (np.cumsum(scaler.active) - 1).clip(0)[points]
-            columns.append(self.slices[number].start + column)
-            scales.append(scaler.active[points] / np.sqrt(scaler.weights[column]) / kernel.length_scale)
-        return np.column_stack(columns), np.column_stack(scales)
+        columns, scales = self.inputs.columns_under(self.targets, chosen_inputs(kernel, self.inputs.layout))
+        return columns, scales / kernel.length_scale
 
     def _columns_of(self, kernel: Scalar) -> slice | np.ndarray:
         slices = [self.slices[number] for number in chosen_inputs(kernel, self.inputs.layout)]
@@ -127,7 +120,7 @@ def check_kernel(kernel: Any, inputs: Layout, targets: Layout) -> None:
         for target in targets.variables:
             if isinstance(term.operator, Concurrent):
                 for number in chosen_inputs(term.operator, inputs):
-                    _same_points(inputs.variables[number], target)
+                    _require_same_points(inputs.variables[number], target)
             elif isinstance(term.operator, Multiplication):
                 _weight_on(term.operator, target)
             elif isinstance(term.operator, Integral) and max(target.grid.shape, default=0) > LONGEST_AXIS:
@@ -171,18 +164,12 @@ def split(pieces: list[Piece], width: int, gaps: bool) -> tuple[list[Part], Eige
     return [Part([Piece(ScalarKernel(own))], slice(i, i + 1), np.ones(1)) for i, own in enumerate(terms)], None
 
 
-def _same_points(source: Variable, target: Variable) -> np.ndarray:
-    """The point of `source` at each point of `target`. A scalar input is the same everywhere."""
-    if not source.grid.axes:
-        return np.zeros(target.grid.size, int)
-    ours, theirs = source.grid.axes, target.grid.axes
-    orders = [axis.find_in(other) for other, axis in zip(ours, theirs, strict=False)]
-    if len(ours) != len(theirs) or any(order is None for order in orders):
+def _require_same_points(source: Variable, target: Variable) -> None:
+    if source.grid.points_under(target.grid) is None:
         raise ValueError(
             f"Concurrent needs X and y on the same grid, but {source.name!r} {source.grid.shape} and {target.name!r} "
             f"{target.grid.shape} have different points. Interpolate one to the other, or choose other inputs with on=."
         )
-    return np.arange(source.grid.size).reshape(source.grid.shape)[np.ix_(*orders)].ravel()  # type: ignore[arg-type]
 
 
 def _weight_on(operator: Multiplication, target: Variable) -> np.ndarray:
