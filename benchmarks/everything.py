@@ -1,7 +1,8 @@
 """Every public call, through each way in, beside its floor.
 
 The floor is the time to read the call's input once by the same route (`data.sum().compute()`), plus its
-unavoidable matrix products at the machine's rate. Calls under 50 ms are all overhead, and are not ranked.
+unavoidable matrix products at the machine's rate. That of `write_curves` is a plain `to_zarr`.
+Calls under 50 ms are all overhead, and are not ranked.
 """
 
 import contextlib
@@ -98,11 +99,14 @@ def time_calls(shape, route, rate):
         for _ in range(2):
             with Clock() as reading:
                 data.sum().compute()
+        with Clock() as writing:
+            data.drop_encoding().to_zarr(f"{folder}/plain", consolidated=False)
         times = {}
         for name, call, flops in calls(data, dim, domain, route, folder):
             with Clock() as clock:
                 call()
-            times[name] = (clock.seconds, None if flops is None else reading.seconds + flops / rate)
+            moving = writing if name == "write_curves" else reading
+            times[name] = (clock.seconds, None if flops is None else moving.seconds + flops / rate)
     return {"times": times}
 
 

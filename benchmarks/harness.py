@@ -57,7 +57,7 @@ def measure(side, *arguments, peer=False, repeats=None, **options):
 
 def report(name, text, met=None):
     """Print one result; `met` says whether it reaches the row's target."""
-    print(f"{name:<10}{'' if met is None else 'ok' if met else 'MISSED':<8}{text}", flush=True)
+    print(f"{name:<12}{'' if met is None else 'ok' if met else 'MISSED':<8}{text}", flush=True)
 
 
 def data_file(name):

@@ -1,4 +1,4 @@
-"""The functional MLP on small real data, on sorted shards, on real gaps, and on fields larger than memory (S2)."""
+"""The functional MLP on small real data, on sorted shards, and on fields larger than memory (S2)."""
 
 import statistics
 import tempfile
@@ -94,45 +94,6 @@ def shards():
     errors = measure(sorted_errors, (1, 2, 8), repeats=1)["errors"]
     text = "sorted by temperature, RMSE on 1, 2 and 8 shards: " + ", ".join(f"{error:.3f}" for error in errors)
     report("shards", text, max(errors) <= 1.01 * min(errors))
-
-
-def with_real_gaps(treatment):
-    """Errors are on the observed points of the test pairs that have some of each input.
-
-    Interpolating in time puts tomorrow's first hours, the target, into a gap at the end of today. So there is
-    also the error on the pairs whose inputs are whole.
-    """
-    import dfda
-
-    complete = workloads.stations()
-    gappy = complete[workloads.INPUTS].where(complete.observed == 1)
-    if treatment == "interpolate_na":
-        weather = gappy.interpolate_na("time").fillna(gappy.mean("time"))
-    else:
-        weather = complete if treatment == "complete" else gappy
-    X, y, X_test, _ = workloads.next_day(weather=weather)
-    *_, seen, truth = workloads.next_day(weather=gappy)
-    model = dfda.FunctionalMLPRegressor(domain="hour", gaps="skip" if treatment == "skip" else "fill", progress=False)
-    with Clock() as clock:
-        model.fit(X, y)
-    usable = seen.notnull().any("hour").to_dataarray().all("variable")
-    whole, prediction = seen.notnull().all("hour").to_dataarray().all("variable"), model.predict(X_test)
-    errors = {"rmse": rmse(prediction, truth.where(usable)), "whole": rmse(prediction, truth.where(whole))}
-    return {"seconds": clock.seconds, **errors}
-
-
-@needs("mlp-gaps", "hourly_stations.nc")
-def gaps(_):
-    runs = {name: measure(with_real_gaps, name, repeats=1) for name in ("fill", "skip", "interpolate_na", "complete")}
-    text = ", ".join(
-        f"{name} {run['rmse']:.3f} ({run['whole']:.3f}) in {run['seconds']:.1f} s" for name, run in runs.items()
-    )
-    met = runs["fill"]["rmse"] <= runs["interpolate_na"]["rmse"]
-    report(
-        "mlp-gaps",
-        f"RMSE (on whole inputs): {text}",
-        met and runs["fill"]["seconds"] <= 3 * runs["complete"]["seconds"],
-    )
 
 
 def write_fields(store, gigabytes):

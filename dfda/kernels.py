@@ -19,6 +19,7 @@ from typing import Any
 
 from dfda.numerics.arrays import Array, namespace
 from dfda.numerics.distances import Tiler, half_squared_distances
+from dfda.numerics.exponential import exponential
 from dfda.records import Record
 
 __all__ = [
@@ -127,8 +128,8 @@ class Gaussian(Scalar):
     on: Any = None
 
     def tiler(self, a: Array, b: Array) -> Tiler:
-        exponent = half_squared_distances(a, b, self.length_scale)
-        return lambda rows, columns, out: namespace(out).exp(exponent(rows, columns, out), out=out)
+        exponent, exp = half_squared_distances(a, b, self.length_scale), exponential()
+        return lambda rows, columns, out: exp(exponent(rows, columns, out))
 
 
 @dataclass(frozen=True)

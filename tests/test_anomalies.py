@@ -1,3 +1,5 @@
+import warnings
+
 import dask
 import numpy as np
 import pytest
@@ -106,3 +108,13 @@ def test_the_fitted_state_is_one_dataset(tmp_path):
 def test_data_that_the_climatology_does_not_describe_is_refused(data, message):
     with pytest.raises(ValueError, match=message):
         Anomalies().fit(weather()).transform(data)
+
+
+def test_a_cluster_gets_the_climatology_outside_the_graph(client):
+    data = weather() + xr.DataArray(np.arange(30.0), dims="member")
+    anomalies = Anomalies().fit(data)
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "500kB"}), warnings.catch_warnings():
+        source = data.copy(data=dask.array.zeros(data.shape, chunks=(1, -1, -1)))
+        warnings.simplefilter("error", UserWarning)
+        result = anomalies.transform(source).compute()
+    np.testing.assert_allclose(result, anomalies.transform(xr.zeros_like(data)))

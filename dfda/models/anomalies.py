@@ -15,6 +15,9 @@ from dfda.curves.climatology import CLOCK, SEASON, Bins, fit_means
 from dfda.curves.cutting import UNNAMED, Data, bounds_of, on_dataset
 from dfda.curves.gathering import as_slice, links, merge_dims
 from dfda.curves.moments import Moments
+from dfda.curves.samples import cells
+from dfda.engine.calls import as_dask_array
+from dfda.engine.resources import active_client
 from dfda.models.saving import Saved
 
 LARGEST_IN_MEMORY = 256 * 2**20  # bytes; a larger climatology of Dask data stays in chunks, on the workers
@@ -153,7 +156,7 @@ def _add(values: xr.DataArray, means: xr.DataArray, index: xr.Variable, sign: in
     table = merge_dims(table, binned, "<bin>")
     data = values.variable
     if data.chunks is not None:
-        table = table.chunk({dim: data.chunksizes.get(dim, -1) for dim in table.dims})
+        table = _chunked_like(table, data)
         index = index.chunk({dim: data.chunksizes[dim] for dim in index.dims})
     dtype = np.promote_types(data.dtype, np.float32)
     result = xr.apply_ufunc(
@@ -165,6 +168,15 @@ def _add(values: xr.DataArray, means: xr.DataArray, index: xr.Variable, sign: in
         output_dtypes=[dtype],
     )
     return xr.Variable(result.dims, result.data, data.attrs, links(data))
+
+
+def _chunked_like(table: xr.Variable, data: xr.Variable) -> xr.Variable:
+    """A table in memory goes to a cluster chunk by chunk, not inside each graph that uses it."""
+    chunked = table.chunk({dim: data.chunksizes.get(dim, -1) for dim in table.dims})
+    if table.chunks is not None or (client := active_client()) is None:
+        return chunked
+    parts = [table.data[cell] for cell in cells(chunked.data.chunks)]
+    return xr.Variable(table.dims, as_dask_array(parts, chunked.data.chunks, chunked.data._meta, client))
 
 
 def _add_block(block: np.ndarray, table: np.ndarray, index: np.ndarray, sign: int) -> np.ndarray:

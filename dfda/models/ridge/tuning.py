@@ -60,7 +60,8 @@ def tune(problem: Problem, kernel: Kernel, alphas: np.ndarray | None, cv: Any, s
             if search_alpha
             else trials.alphas
         )
-        return kernel.filled(iter(start * 2.0 ** np.array(point[: len(start)]))), chosen
+        values = start * 2.0 ** np.array(point[: len(start)])
+        return kernel.filled(float(f"{value:.3g}") for value in values), chosen
 
     best: tuple[float, ...] = (0.0,) * (len(start) + search_alpha)
     results: dict[tuple[float, ...], tuple[float, float]] = {}
