@@ -248,3 +248,9 @@ def test_class_weights_move_the_prior(class_weight, share):
 def test_bad_labels_are_refused(target, message):
     with pytest.raises(ValueError, match=message):
         clone(CLASSIFIER).fit(X, target)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_automatic_penalty_does_not_flatten_a_deep_logistic_network(solver):
+    network = model(hidden=(8, 8, 8), activation="logistic", alpha="auto", solver=solver, max_epochs=None)
+    assert network.fit(X.isel(sample=slice(150)), y[:150]).score(X_new, y_new) > 0.7

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dfda.engine.calls import Call, is_future, leaves, needs_dask, run_on_threads, start
+from dfda.engine.calls import Call, gather, is_future, leaves, needs_dask, run_on_threads, start
 from dfda.numerics.arrays import like, namespace, same_kind, to_host
 
 FAN_IN = 4
@@ -59,12 +59,7 @@ class Blocks:
         """The blocks, in this process. From a cluster they come as host arrays: the client may have no GPU."""
         if self.client is None:
             return self.persist().parts
-        futures = start([_ending_on_host(part) for part in self.parts], self.client)
-        try:
-            return self.client.gather(futures)
-        finally:  # after an error or Ctrl-C, Dask's own frames keep them, and with them all that they depend on
-            for future in futures:
-                future.release()
+        return gather(start([_ending_on_host(part) for part in self.parts], self.client), self.client)
 
     def reduce(self, combine: Callable[[Any, Any], Any]) -> Any:
         """Fold the blocks in order, holding only a few at a time."""

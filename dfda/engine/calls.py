@@ -4,6 +4,7 @@ import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from dfda.numerics.arrays import pieces
 
 INLINE_BYTES = 2**17  # a larger argument travels once, not with every task that uses it
 MESSAGE_BYTES = 2**23  # Dask warns of submissions over 10 MB
+LIVENESS_SECONDS = 2
 
 
 class Call:
@@ -84,6 +86,22 @@ def start(nodes: Sequence[Any], client: Any) -> list[Any]:
         return list(run_on_threads(nodes))
     submitted: dict[int, Any] = {}
     return [_submit(node, client, submitted, keep=True) for node in nodes]
+
+
+def gather(futures: list[Any], client: Any) -> list[Any]:
+    """The futures' values, which are then released."""
+    try:
+        # Dask alone waits forever for a task that was submitted while its client closed.
+        while pending := [future for future in futures if not future.done()]:
+            if client.status in ("closing", "closed"):
+                raise RuntimeError("The cluster closed during the work. A fit with checkpoint= can resume on another.")
+            with suppress(TimeoutError):
+                if pending[-1].exception(timeout=LIVENESS_SECONDS):
+                    break
+        return client.gather(futures)
+    finally:  # after an error or Ctrl-C, Dask's own frames keep them, and with them all that they depend on
+        for future in futures:
+            future.release()
 
 
 def as_dask_array(nodes: Sequence[Any], chunks: tuple[tuple[int, ...], ...], meta: Any, client: Any) -> da.Array:

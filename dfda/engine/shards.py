@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from dfda.engine.blocks import FAN_IN, Blocks
-from dfda.engine.calls import Chunk, as_chunks
+from dfda.engine.calls import Chunk, as_chunks, gather
 
 
 class Shards:
@@ -30,8 +30,10 @@ class Shards:
         if not self.graph:
             return self._held.map(function, *arguments).compute()
         mapped = self._mapped(function, arguments)
-        run = self.client.get if self.client else dask.base.get_scheduler(collections=[mapped])
-        return list(run(mapped.__dask_graph__(), mapped.__dask_keys__()))
+        graph, keys = mapped.__dask_graph__(), mapped.__dask_keys__()
+        if self.client:
+            return gather(self.client.get(graph, keys, sync=False), self.client)
+        return list(dask.base.get_scheduler(collections=[mapped])(graph, keys))
 
     def sum(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The sum of `each`. Many workers add up among themselves."""

@@ -113,8 +113,10 @@ def _walk(score: Callable[[float], float]) -> float:
         return float(np.log(score(10.0**power) + 1e-300))
 
     power, (low, high) = round(np.log10(FIRST_ALPHA)), np.log10(ALPHA_RANGE)
-    step = 1 if at(power + 1) < at(power) - GAIN else -1  # large penalties converge fastest, so they come first
-    while at(power + step) < at(power) - GAIN:
+    strongest = at(power + 1)  # large penalties converge fastest, so they come first
+    step = 1 if strongest < at(power) - GAIN else -1
+    # Penalties that flatten the network to a constant all score alike, so the walk crosses that plateau.
+    while at(power + step) < at(power) - GAIN or (step < 0 and abs(at(power - 1) - strongest) < GAIN / 10):
         power += step
         if not low < power < high:
             return 10.0**power

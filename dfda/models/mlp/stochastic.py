@@ -32,6 +32,7 @@ PAYS = 0.01  # the share of the held-out loss that a cycle must gain
 DOUBT = 5  # over the held-out count: the share by which earlier weights must beat a cycle's last, if not by luck
 HELD_SHARE, HELD_ROWS = (0.02, 0.1), 8192
 ALPHA_BY_NOISE = 5.0
+LOGISTIC_SLOPE = 0.25  # so its weights must be four times those of the other activations
 BLOW_UP, BACK_OFF, MOST_FAILURES = 3.0, 0.2, 8
 SHARD_ROWS = 8192  # fewer do not repay a shard of their own
 
@@ -109,7 +110,7 @@ class Trainer:
         times = old.epochs + pace * np.arange(max(min(most, ceil((stop - old.epochs) / pace - 1e-9)), 1))
         warmth = np.minimum((times - start + pace) / (WARM_UP * pace), 1)
         rates = old.rate * min(RATE_STEPS * pace / (end - start), 1) ** 0.5 * warmth * (end - times) / (end - start)
-        alpha = old.alpha if training.alphas else ALPHA_BY_NOISE * old.best_loss
+        alpha = old.alpha if training.alphas else self._automatic_alpha(old)
         decay, place = alpha / self.n, (training.job.seed, old.epochs * self._windows)
         outcome, loss, rows = shards.sum(local_steps, *self.problem, old.optimizer, rates.tolist(), decay, local, place)
         new = replace(old, alpha=alpha, epochs=min(float(times[-1]) + pace, stop))
@@ -127,6 +128,11 @@ class Trainer:
         training.store([*runs[:-1], new], last=new.finished)
         training.monitor.step(new.epochs / self.limit, rows, epoch=new.epochs, **metrics)
         return new
+
+    def _automatic_alpha(self, state: Progress) -> float:
+        """In proportion to the noise. Until something is learned all looks like noise, and would be penalized away."""
+        gentle = LOGISTIC_SLOPE**2 if self.problem[0].activation == "logistic" else 1
+        return ALPHA_BY_NOISE * gentle * state.best_loss * (state.best_loss < state.first_loss)
 
     def _judge(self, state: Progress, loss: float) -> Progress:
         settled = state.epochs >= state.cycle[1] - 1e-9
