@@ -7,7 +7,7 @@ dependencies:
   - bokeh>=3.6
   - cftime>=1.6.4
   - cryptography>=43
-  - dask>=2025.7
+  - dask>=2025.9.1
   - dask-jobqueue>=0.9
   - fsspec>=2025.3
   - gcsfs>=2025.3

@@ -132,3 +132,8 @@ def test_worker_processes_write_to_s3_and_to_disk(s3, tmp_path):  # noqa: F811
         stored = write_curves(stored + 1, f"{bucket}/s", "time", overwrite=True, storage_options=options)
         xr.testing.assert_equal(write_curves(stored, tmp_path, "time"), data + 1)
     xr.testing.assert_equal(xr.open_zarr(f"{bucket}/s", storage_options=options).t, data + 1)
+
+
+def test_variables_keep_their_order(tmp_path):
+    data = xr.Dataset({name: (("sample", "hour"), np.ones((2, 3))) for name in "qbzakm"})
+    assert list(write_curves(data, tmp_path / "curves", "hour")) == list("qbzakm")

@@ -77,7 +77,7 @@ def write_curves(
         publish(store, KIND, FORMAT_VERSION, **options) as (group, metadata),
         dask.config.set({} if is_lazy else {"scheduler": "threads"}),
     ):
-        metadata.update(domain=dims, array=array, stacked=stacked)
+        metadata.update(domain=dims, array=array, stacked=stacked, variables=list(dataset.data_vars))
         scratch = group.create_group(SCRATCH)
         variables = {
             name: _chunked(name, _storable(variable), dims, budget, scratch)
@@ -106,7 +106,8 @@ def open_curves(store: Location, storage_options: Mapping[str, Any] | None = Non
     # Labels are small, and dates, text and masks by label are of no use until they are read.
     small = [name for name, each in dataset.coords.items() if each.ndim < 2]
     dataset = dataset.assign_coords({name: _labels(dataset.variables[name]) for name in small})
-    dataset = dataset.set_index(metadata["stacked"])
+    ordered = {name: dataset.variables[name] for name in metadata["variables"]}  # Zarr lists them in any order
+    dataset = dataset.drop_vars(ordered).assign(ordered).set_index(metadata["stacked"])
     name = metadata["array"]
     return dataset if name is None else dataset[name].rename(None if name == UNNAMED else name)
 
