@@ -23,7 +23,7 @@ SHAPES = {
     "gaps": ({"n_stations": 400, "n_days": 366}, "hour", {"station": 50}),
     "tiny chunks": ({"n_stations": 40, "n_days": 366}, "hour", {"station": 1, "day": 60}),
     "years": ({"n_stations": 2000, "n_days": 1095}, "day_of_year", {"station": 250}),
-    "maps": ({"grid": (64, 128), "n_days": 40}, ("lat", "lon"), {"time": 1}),
+    "maps": ({"grid": (64, 128), "n_days": 15}, ("lat", "lon"), {"time": 1}),
 }
 ROUTES = ("NumPy", "xarray", "Zarr", "cluster")
 CENTERS = 300

@@ -12,7 +12,7 @@ from dfda.numerics.arrays import Array, like, namespace, on_gpu, pieces
 from dfda.numerics.distances import Tiler
 from dfda.numerics.operators import CurveOperator
 
-CPU_TILE, GPU_TILE, LEAST_TILE = 512, 8192, 64  # a CPU tile stays in cache from its product to its use
+CPU_TILE, GPU_TILE, LEAST_TILE = 768, 8192, 64  # a CPU tile stays in cache from its product to its use
 
 
 class Factor(NamedTuple):

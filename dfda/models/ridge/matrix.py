@@ -18,7 +18,7 @@ from dfda.numerics.tiles import CPU_TILE, Factor, Kept, Piece, ScalarKernel, kee
 
 BLOCK_BYTES = 2**26
 LEAST_ROWS = 300
-HEAD_RANK = 32
+HEAD_RANK = 48
 
 
 class KernelMatrix:
