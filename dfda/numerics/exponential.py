@@ -11,7 +11,7 @@ from dfda.numerics.arrays import Array, namespace, on_gpu, pieces
 STEPS = 2**15  # table entries for each unit; between them, three terms of the series are right to 6e-16
 REACH = 37  # the exponential is below 1e-16 past this, and counts as zero
 ROUNDER = 1.5 * 2.0**52 / STEPS  # adding it rounds to a whole step, whose number is then in the low bits
-PIECE, LEAST_VALUES = 2**17, 2**15
+PIECE = 2**17  # values at a time; a smaller tile does not repay making the table
 
 # On x86, NumPy has vector code for the float64 exponential only with AVX-512.
 SCALAR_IN_NUMPY = any(
@@ -24,7 +24,7 @@ def exponential() -> Callable[[Array], Array]:
     buffers = functools.cache(lambda: (np.empty(PIECE), np.empty(PIECE, np.int64)))
 
     def apply(values: Array) -> Array:
-        if on_gpu(values) or values.dtype != np.float64 or values.size < LEAST_VALUES or not SCALAR_IN_NUMPY:
+        if on_gpu(values) or values.dtype != np.float64 or values.size < PIECE or not SCALAR_IN_NUMPY:
             return namespace(values).exp(values, out=values)
         for part in pieces(values.size, PIECE):
             x = values.reshape(-1, copy=False)[part]
