@@ -5,6 +5,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+from dfda.records import Record
+
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 
@@ -20,6 +22,7 @@ def code(path):
 @pytest.mark.parametrize("name", sorted(name for name, path in PAGES.items() if code(path)))
 def test_the_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Record, "registry", dict(Record.registry))  # a page may define a kernel
     Path("page.py").write_text(code(PAGES[name]), encoding="utf-8")
     assert "dfda" in runpy.run_path("page.py", run_name="__main__")
     plt.close("all")
