@@ -13,6 +13,7 @@ from sklearn.base import clone
 import dfda
 from dfda import FunctionalMLPClassifier, FunctionalMLPRegressor
 from dfda.bases import BSpline, Fourier, Network
+from dfda.models.mlp.full_batch import _walk
 
 X, y = curves(300)
 X_new, y_new = curves(300, seed=1)
@@ -254,3 +255,7 @@ def test_bad_labels_are_refused(target, message):
 def test_the_automatic_penalty_does_not_flatten_a_deep_logistic_network(solver):
     network = model(hidden=(8, 8, 8), activation="logistic", alpha="auto", solver=solver, max_epochs=None)
     assert network.fit(X.isel(sample=slice(150)), y[:150]).score(X_new, y_new) > 0.7
+
+
+def test_a_symmetric_valley_of_penalties_is_not_taken_for_a_plateau():
+    assert _walk(lambda alpha: 1 + np.log10(alpha) ** 2) == 1

@@ -34,8 +34,8 @@ class GapModel(Record):
             filled[rows[:, None], points] = self.offset[points] + self._at_few(points, projected[rows])
         others = np.flatnonzero(~few)
         for patterns, groups in by_pattern(gaps[others], PIECE // 8):
-            rows, right = others[groups], projected[others[groups]].mT / self.noise
-            projected[rows] = np.linalg.solve(self._precisions(patterns), right).mT
+            rows = others[groups]
+            projected[rows] = np.linalg.solve(self._precisions(patterns), projected[rows].mT / self.noise).mT
         filled[others] = np.where(gaps[others], self.offset + projected[others] @ self.loadings.T, curves[others])
         return filled
 

@@ -26,6 +26,7 @@ MOST_SHARDS = 64
 ENOUGH_HELD_OUT = 300  # curves; further folds would cost more than they tell
 FIRST_ALPHA, ALPHA_RANGE = 1.0, (1e-6, 1e3)
 GAIN = 0.01  # the share of the held-out loss that a tenfold change of the penalty must save
+FLAT = 0.001  # held-out losses within this share of each other are a plateau
 
 
 def train_full_batch(training: Training, ids: np.ndarray, pilot: Examples) -> Trained:
@@ -116,7 +117,7 @@ def _walk(score: Callable[[float], float]) -> float:
     strongest = at(power + 1)  # large penalties converge fastest, so they come first
     step = 1 if strongest < at(power) - GAIN else -1
     # Penalties that flatten the network to a constant all score alike, so the walk crosses that plateau.
-    while at(power + step) < at(power) - GAIN or (step < 0 and abs(at(power - 1) - strongest) < GAIN / 10):
+    while at(power + step) < at(power) - GAIN or (step < 0 and np.ptp([strongest, at(power), at(power - 1)]) < FLAT):
         power += step
         if not low < power < high:
             return 10.0**power
